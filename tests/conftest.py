@@ -1,0 +1,34 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks its scans or its programs")
+
+
+def _lacking(request, what):
+    (pytest.fail if request.config.getoption("--no-skips") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def data(request):
+    """The folder of real scans."""
+    folder = os.environ.get("TOMOBUNDLES_DATA")
+    if not folder or not Path(folder).is_dir():
+        _lacking(request, "the real scans in TOMOBUNDLES_DATA")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def dicom_tools(request):
+    if not (shutil.which("dciodvfy") and shutil.which("dcm2niix")):
+        _lacking(request, "dciodvfy and dcm2niix")
