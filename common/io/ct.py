@@ -1,0 +1,64 @@
+"""Reading a CT from any of its formats."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import Refusal
+from .acquisition import read_sidecar
+from .ct_values import check_hounsfield
+from .dicom.stack import DicomStack
+from .files import split_name
+from .nifti import NIFTI_SUFFIXES, read_nifti
+from .orientation import Reorientation
+from .volume import Volume
+
+_THICKER = 1.05
+
+
+def read_volume_file(path: str | Path) -> Volume:
+    """A NIfTI, NRRD or MetaImage file, whatever its values mean."""
+    if split_name(Path(path))[1] in NIFTI_SUFFIXES:
+        return read_nifti(path)
+    from .itk_formats import read_with_itk  # ITK takes seconds to start.
+
+    return read_with_itk(Path(path))
+
+
+def read_ct(source: Any) -> Volume:
+    """The scan in HU at `source`: a volume file, a `DicomStack`, or a DICOM file or folder that holds one scan."""
+    if not isinstance(source, DicomStack) and not (split_name(Path(source))[1] and not Path(source).is_dir()):
+        from .find_scans import the_one_scan
+
+        source = the_one_scan(Path(source))
+    if isinstance(source, DicomStack):
+        from .dicom.reading import read_stack  # The NIfTI path must work without pydicom 3.
+
+        scan = read_stack(source)
+        check_hounsfield(scan, source.calibrated)
+        return scan
+    if (modality := read_sidecar(source).get("Modality")) in ("MR", "PT", "NM"):
+        raise Refusal(f"{source} is {'MRI' if modality == 'MR' else 'PET or SPECT'}, as its sidecar says. Give a CT.")
+    scan = read_volume_file(source)
+    check_hounsfield(scan, calibrated=False)
+    return scan
+
+
+def slice_axis(scan: Volume) -> int:
+    """The axis that slices lie across: DICOM's own; in a file the thickest, or the nearest to head-foot if none is."""
+    if isinstance(scan.header, DicomStack):
+        return 2
+    if 1 in scan.values.shape:
+        return 2 - scan.values.shape[::-1].index(1)
+    _, second, thickest = order = np.argsort(scan.spacing_mm)
+    if scan.spacing_mm[thickest] > _THICKER * scan.spacing_mm[second]:
+        return int(order[-1])
+    return Reorientation.to_ras(scan.affine_ras).order[2]
+
+
+def slice_indices(scan: Volume) -> np.ndarray:
+    """Where each slice lies along the affine's third axis. Refuses DICOM slices that make no volume."""
+    if isinstance(scan.header, DicomStack):
+        return scan.header.slice_indices()
+    return np.arange(scan.values.shape[2], dtype=float)

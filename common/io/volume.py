@@ -1,0 +1,77 @@
+"""A scan in memory, whatever file it came from, and the limits on its size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import Refusal
+
+MAX_VOXELS = 1 << 30  # 512 x 512 x 4096
+MAX_AXIS = 16384
+SPACING_RANGE_MM = (0.005, 50.0)
+
+
+@dataclass
+class Volume:
+    """`values` (X, Y, Z) in real units, placed in the world by `affine_ras`, in millimetres.
+
+    `header` is the file's own, from which a result takes its geometry. `doubt` says why the scan's left and right are
+    unknown, if they are.
+    """
+
+    path: str
+    values: np.ndarray
+    affine_ras: np.ndarray
+    header: Any = None
+    doubt: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def spacing_mm(self) -> tuple[float, ...]:
+        return spacing_of(self.affine_ras)
+
+    def describe_grid(self) -> str:
+        size = "x".join(map(str, self.values.shape[:3]))
+        spacing = "x".join(f"{step:.4g}" for step in self.spacing_mm)
+        origin = ", ".join(f"{position:.1f}" for position in self.affine_ras[:3, 3])
+        return f"{size} voxels of {spacing} mm from ({origin})"
+
+
+def spacing_of(affine: Any) -> tuple[float, ...]:
+    return tuple(np.linalg.norm(np.asarray(affine)[:3, :3], axis=0).tolist())
+
+
+def check_size(path: object, shape: Sequence[int]) -> None:
+    """Refuse an absurd size, before anything is allocated for it."""
+    if min(shape) < 1 or max(shape) > MAX_AXIS or math.prod(map(int, shape)) > MAX_VOXELS:
+        raise Refusal(
+            f"{path}: its header claims a size of {'x'.join(map(str, shape))} voxels, which is empty or too large "
+            f"(the limit is {MAX_VOXELS:,}). If the header is right, split the scan; if not, export it again."
+        )
+
+
+def check_affine(path: object, affine_ras: np.ndarray) -> None:
+    spacing_mm = np.array(spacing_of(affine_ras))
+    low, high = SPACING_RANGE_MM
+    if not (np.isfinite(affine_ras).all() and low <= spacing_mm.min() and spacing_mm.max() <= high):
+        sizes = "x".join(f"{step:.3g}" for step in spacing_mm)
+        raise Refusal(f"{path}: its voxel spacing is {sizes} mm, outside {low:g} to {high:g} mm. Correct its header.")
+    if abs(np.linalg.det(affine_ras[:3, :3] / spacing_mm)) < 0.2:
+        raise Refusal(f"{path}: its axes are nearly parallel, so its affine cannot be right. Correct its header.")
+
+
+def shear_of(affine: np.ndarray) -> float:
+    """The largest departure of two axes from a right angle, in degrees."""
+    axes = affine[:3, :3] / spacing_of(affine)
+    return math.degrees(math.asin(min(np.abs(axes.T @ axes - np.eye(3)).max(), 1)))
+
+
+def as_computable(values: np.ndarray) -> np.ndarray:
+    """`values` as uint8, int16 or float32: torch computes with few unsigned types, and nothing here needs doubles."""
+    if values.dtype in (np.uint8, np.int16):
+        return values
+    small = values.dtype.kind in "iu" and values.min() >= -32768 and values.max() <= 32767
+    return values.astype(np.int16 if small else np.float32, copy=False)
