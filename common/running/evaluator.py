@@ -1,0 +1,58 @@
+"""Taking whole cases through a bundle, one at a time."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+from ignite.engine import Engine, Events
+from monai.data import Dataset
+from monai.engines import Evaluator
+from torch import nn
+
+from ..transforms.cases import Case
+from .hardware import choose_device
+
+
+def mean_measurements(cases: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """The mean of each numeric measurement, over the cases that have it."""
+    columns: dict[str, list[float]] = {}
+    for measurements in cases:
+        for name, value in measurements.items():
+            if isinstance(value, float):
+                columns.setdefault(name, []).append(value)
+    return {name: fmean(values) for name, values in columns.items()}
+
+
+class CaseEvaluator(Evaluator):
+    """Predicts each case of `dataset`, and ends with their mean measurements as its metrics.
+
+    The engine iterates over indices, so that loading happens inside an iteration, where its errors can be handled.
+    """
+
+    def __init__(
+        self,
+        device: str | torch.device,
+        dataset: Dataset,
+        network: nn.Module,
+        inferer: Callable[..., Any],
+        postprocessing: Callable[..., Any],
+        val_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(choose_device(device), range(len(dataset)), val_handlers=val_handlers, decollate=False)
+        self.dataset, self.network, self.inferer, self.postprocessing = dataset, network, inferer, postprocessing
+        self._measurements: list[Mapping[str, Any]] = []
+        self.add_event_handler(Events.EPOCH_STARTED, self._measurements.clear)
+        self.add_event_handler(
+            Events.COMPLETED, lambda: self.state.metrics.update(mean_measurements(self._measurements))
+        )
+
+    def predict(self, index: int) -> Case:
+        case = dict(self.dataset[index])
+        with self.mode(self.network):
+            case["pred"] = self.inferer(case["image"][None].to(self.state.device), self.network)[0].cpu()
+        return dict(self.postprocessing(case))
+
+    def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
+        self._measurements.append(self.predict(batchdata)["measurements"])
+        return dict(self._measurements[-1])

@@ -1,0 +1,37 @@
+"""The choice of device and precision."""
+
+import torch
+
+from ..errors import Refusal
+from .options import choice
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+def choose_device(device: object = "auto") -> torch.device:
+    """The device that `--device` names, or CUDA when it is present."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        chosen = torch.device(str(device).lower())
+        torch.zeros(1, device=chosen).cpu()
+    except (RuntimeError, AssertionError, ImportError):
+        raise Refusal(
+            f"--device is {device!r}, which this machine does not have; give cpu, or cuda with a GPU."
+        ) from None
+    return chosen
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether `device` computes in bfloat16 itself; emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def choose_precision(precision: object, device: torch.device) -> str:
+    chosen = choice("precision", precision, PRECISIONS)
+    if chosen == "auto":
+        return "bfloat16" if has_bfloat16(device) else "float32"
+    return chosen

@@ -1,0 +1,51 @@
+"""Inferers: how a network is called, in what precision and on what pieces."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from monai.inferers import Inferer
+from torch import Tensor
+
+from .hardware import PRECISIONS, choose_precision
+from .options import choice
+
+
+class AutocastInferer(Inferer):
+    """Calls the network once, channels last, in `precision`: float32, bfloat16, or auto for the hardware's best."""
+
+    def __init__(self, precision: str = "auto") -> None:
+        self.precision = choice("precision", precision, PRECISIONS)
+
+    def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        layout = torch.channels_last_3d if inputs.ndim == 5 else torch.channels_last
+        # A MetaTensor would copy its metadata at every layer.
+        inputs = inputs.as_subclass(Tensor).float().contiguous(memory_format=layout)
+        reduced = choose_precision(self.precision, inputs.device) == "bfloat16"
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=reduced):
+            return network(inputs, *args, **kwargs)
+
+
+class SlabInferer(AutocastInferer):
+    """Runs a 3D network on slabs across the first axis, so that its memory does not grow with the volume.
+
+    Args:
+        precision: as for `AutocastInferer`.
+        voxels: the most that a slab should hold.
+        halo: the context on each side of a slab, which is thrown away. A multiple of the network's stride.
+    """
+
+    def __init__(self, precision: str = "auto", voxels: int = 8_000_000, halo: int = 24) -> None:
+        super().__init__(precision)
+        self.voxels, self.halo = voxels, halo
+
+    def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
+        length = inputs.shape[2]
+        fitting = self.voxels // (inputs.shape[3] * inputs.shape[4])
+        step = length if fitting >= length else max(fitting // self.halo - 2, 1) * self.halo
+        slabs = []
+        for start in range(0, length, step):
+            first = max(start - self.halo, 0)
+            slab = super().__call__(inputs[:, :, first : start + step + self.halo], network, *args, **kwargs)
+            slabs.append(slab[:, :, start - first : start - first + step])
+        return torch.cat(slabs, dim=2)

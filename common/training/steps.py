@@ -1,0 +1,69 @@
+"""Small additions to the training step of MONAI's `SupervisedTrainer`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from ignite.engine import Engine, Events
+from monai.engines import IterationEvents, PrepareBatch, SupervisedTrainer, Trainer
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from ..errors import Refusal
+from ..running.hardware import choose_device
+from ..transforms.cases import plain
+
+
+def run_trainer(trainer: Trainer) -> None:
+    # Gradients that have all but died become denormal numbers, which are many times slower on a CPU.
+    torch.set_flush_denormal(True)
+    try:
+        trainer.run()
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def on_device(network: nn.Module, device: object) -> nn.Module:
+    return network.to(choose_device(device))
+
+
+class PrepareTargets(PrepareBatch):
+    """Hands the loss the whole batch as its target, for a loss that needs a mask or a weight beside the label."""
+
+    def __call__(
+        self, batchdata: Mapping[str, Tensor], device: Any = None, non_blocking: bool = False, **kwargs: Any
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        batch = {key: plain(value).to(device, non_blocking=non_blocking) for key, value in batchdata.items()}
+        return batch["image"], batch
+
+
+class ClipGradients:
+    """Bounds the norm of the gradient, and stops the run before a NaN can reach the weights."""
+
+    def __init__(self, max_norm: float | None = None) -> None:
+        self.max_norm = float("inf") if max_norm is None else max_norm
+
+    def attach(self, engine: SupervisedTrainer) -> None:
+        engine.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self)
+
+    def __call__(self, engine: SupervisedTrainer) -> None:
+        norm = torch.nn.utils.clip_grad_norm_(engine.network.parameters(), self.max_norm)
+        if not (norm.isfinite() and engine.state.output["loss"].isfinite()):
+            raise Refusal(
+                f"The loss turned NaN at step {engine.state.iteration}; the last checkpoint is untouched. "
+                "Lower --learning_rate or, if the patches are very small, give --precision float32."
+            )
+
+
+class StepSchedule:
+    """Advances the learning rate each step or, for a schedule that waits for a plateau, on each epoch's loss."""
+
+    def __init__(self, lr_scheduler: LRScheduler) -> None:
+        self.lr_scheduler = lr_scheduler
+
+    def attach(self, engine: Engine) -> None:
+        scheduler = self.lr_scheduler
+        if isinstance(scheduler, ReduceLROnPlateau):
+            engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: scheduler.step(engine.state.metrics["loss"]))
+        else:
+            engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: scheduler.step())

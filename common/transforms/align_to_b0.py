@@ -1,0 +1,54 @@
+"""Bringing a brain into the frame that the inversions and the network see, and its map back."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+from nibabel.affines import from_matvec
+
+from ..io.orientation import Reorientation
+from ..io.volume import spacing_of
+from .cases import Case, copy_case, placed, plain
+
+
+def b0_direction_of(case: Mapping[Hashable, Any], image: MetaTensor) -> list[float]:
+    """B0 along the axes of `image`: the case's `b0_ras`, or else the world's z."""
+    axes = np.asarray(image.affine)[:3, :3] / spacing_of(image.affine)
+    return (axes.T @ np.asarray(case.get("b0_ras", (0, 0, 1)))).tolist()
+
+
+class AlignToB0d(MapTransform):
+    """Puts the axes in one order, with the nearest to B0 last, and crops to the box around `mask`."""
+
+    def __init__(self, keys: Sequence[str] = ("image", "mask", "magnitude", "reference", "label", "regions")) -> None:
+        super().__init__(keys, allow_missing_keys=True)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        case = copy_case(data)
+        mask = case["mask"]
+        turn = Reorientation.to_ras(mask.affine, last=int(np.abs(b0_direction_of(case, mask)).argmax()))
+        turned = turn.apply(plain(mask)[0])
+        spans = [turned.any(dim=others).nonzero() for others in ((1, 2), (0, 2), (0, 1))]
+        box = [slice(int(span[0]), int(span[-1]) + 1) for span in spans]
+        affine = turn.affine(mask.affine, mask.shape[1:]) @ from_matvec(np.eye(3), [side.start for side in box])
+        for key in self.key_iterator(case):
+            case[key] = placed(turn.apply(plain(case[key]))[:, *box].contiguous(), affine, like=case[key])
+        case["alignment"] = (turn, box, turned.shape)
+        return case
+
+
+class RestoreGridd(MapTransform):
+    """Undoes `AlignToB0d`. What was cropped away is zero."""
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        case = copy_case(data)
+        turn, box, shape = case["alignment"]
+        for key in self.key_iterator(case):
+            cropped = plain(case[key])
+            whole = torch.zeros(len(cropped), *shape, dtype=cropped.dtype)
+            whole[:, *box] = cropped
+            case[key] = placed(turn.inverse().apply(whole), case["source"].affine_ras)
+        return case

@@ -1,0 +1,57 @@
+"""What follows a dipole inversion: matching the map to its field, referencing it, and scoring it."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+from monai.transforms import MapTransform
+
+from ..io.volume import spacing_of
+from ..metrics.susceptibility import demeaned, score_susceptibility
+from ..physics.closed_form import match_field
+from .align_to_b0 import b0_direction_of
+from .cases import Case, copy_case, placed, plain
+
+
+class MatchFieldd(MapTransform):
+    """Corrects each map by the case's `field`. A network that learnt from patches is least sure of what is broad."""
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        case, field = dict(data), data["field"]
+        for key in self.key_iterator(case):
+            chi_ppm = demeaned(plain(case[key]).cpu(), plain(case["mask"]))
+            case[key] = match_field(
+                chi_ppm[0], plain(field)[0], spacing_of(field.affine), b0_direction_of(case, field)
+            )[None]
+        return case
+
+
+class ReferenceSusceptibilityd(MapTransform):
+    """Zeroes each map outside `mask`, and makes its mean zero over `reference`, or else over the mask."""
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        case = copy_case(data)
+        mask, reference = plain(case["mask"]), plain(case["reference" if "reference" in case else "mask"])
+        for key in self.key_iterator(case):
+            chi_ppm = plain(case[key]).cpu()
+            chi_ppm = torch.where(mask, chi_ppm - chi_ppm[reference].mean(), 0)
+            case[key] = placed(chi_ppm, case["mask"].affine, like=case["mask"])
+            case["measurements"]["chi_sd_ppm"] = float(chi_ppm[mask].std())
+        case["measurements"]["mask_volume_ml"] = float(mask.sum() * case["mask"].affine.det().abs() / 1000)
+        return case
+
+
+class ScoreSusceptibilityd(MapTransform):
+    """Adds the metrics of `pred` against `label` to the measurements of a case that has one."""
+
+    def __init__(self) -> None:
+        super().__init__("pred")
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        case = copy_case(data)
+        if "label" in case:
+            # Room for the filters, which would otherwise mirror the brain at the edge of its box.
+            keys = [key for key in ("pred", "label", "mask", "regions") if key in case]
+            volumes = [torch.nn.functional.pad(plain(case[key])[0], [8] * 6) for key in keys]
+            case["measurements"] |= score_susceptibility(*volumes)
+        return case

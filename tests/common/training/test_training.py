@@ -1,0 +1,98 @@
+import csv
+import json
+
+import pytest
+import torch
+from ignite.engine import Events
+
+from common import Refusal
+from common.io.datalist import read_datalist
+from common.training.muon import orthogonalised
+from support import run_bundle, save, small_ct, workflow
+
+SHORT = {"epochs": 3, "steps_per_epoch": 4, "batch_size": 4, "patch_size": 16, "val_interval": 3, "shares#phantom": 0}
+
+
+@pytest.fixture
+def datalist(tmp_path):
+    for seed, name in enumerate(("a_low", "a_full", "b_low", "b_full", "c")):
+        save(tmp_path / "scans" / f"{name}.nii", small_ct((64, 64, 2), seed))
+    pairs = [{"image": f"scans/{name}_low.nii", "label": f"scans/{name}_full.nii"} for name in "ab"]
+    (tmp_path / "list.json").write_text(
+        json.dumps({"training": pairs[:1], "validation": pairs[1:], "unpaired": ["scans/c.nii"]})
+    )
+    return tmp_path / "list.json"
+
+
+def training(datalist, output_dir, **options):
+    return workflow("mdcnn", "train", datalist=datalist, output_dir=output_dir, **{**SHORT, **options})
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(datalist, tmp_path):
+    training(datalist, tmp_path / "whole").run()
+    broken = training(datalist, tmp_path / "broken")
+    torch.manual_seed(0)  # Asking for the trainer builds the network before the run can seed it.
+
+    @broken.trainer.on(Events.ITERATION_COMPLETED(once=6))
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        broken.run()
+    training(datalist, tmp_path / "broken").run()
+    whole, resumed = (torch.load(tmp_path / name / "model.pt") for name in ("whole", "broken"))
+    assert all(torch.equal(whole[key], resumed[key]) for key in whole)
+    curves = list(csv.DictReader((tmp_path / "broken" / "curves.csv").read_text().splitlines()))
+    assert [row["step"] for row in curves] == ["4", "8", "12"]
+    assert [bool(row["validation_psnr_db"]) for row in curves] == [False, False, True]
+    assert whole["fine_image.0.weight"].any()
+    (case,) = run_bundle(
+        "mdcnn", tmp_path / "out", dataset_dir=tmp_path / "scans" / "c.nii", weights=tmp_path / "whole" / "model.pt"
+    )
+    assert case["status"] == "ok"
+
+
+def test_a_finished_run_is_left_alone_and_another_recipe_is_refused(datalist, tmp_path):
+    training(datalist, tmp_path / "run").run()
+    before = (tmp_path / "run" / "checkpoint.pt").read_bytes()
+    training(datalist, tmp_path / "run").run()
+    with pytest.raises(Refusal, match="another learning_rate"):
+        training(datalist, tmp_path / "run", learning_rate=0.1).run()
+    assert (tmp_path / "run" / "checkpoint.pt").read_bytes() == before
+
+
+def test_training_never_replaces_weights_that_it_did_not_write(datalist, tmp_path):
+    (tmp_path / "model.pt").write_text("shipped")
+    with pytest.raises(Refusal, match="already holds"):
+        training(datalist, tmp_path).run()
+
+
+def test_a_loss_that_turns_nan_stops_the_run(datalist, tmp_path):
+    with pytest.raises(Refusal, match="NaN at step"):
+        training(datalist, tmp_path / "run", learning_rate=1e12).run()
+
+
+def test_a_pair_of_different_anatomy_is_refused(datalist, tmp_path):
+    save(tmp_path / "scans" / "a_full.nii", small_ct((64, 64, 2))[::-1])
+    with pytest.raises(Refusal, match="same anatomy"):
+        training(datalist, tmp_path / "run").run()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_datalist_saved_on_windows_reads_the_same(datalist, encoding):
+    expected = read_datalist(datalist, ["training"])
+    datalist.write_text(datalist.read_text().replace("/", "\\\\"), encoding=encoding)
+    assert read_datalist(datalist, ["training"]) == expected
+
+
+def test_a_patient_on_both_sides_of_the_split_is_refused(datalist):
+    datalist.write_text(datalist.read_text().replace('"label"', '"patient": "one", "label"'))
+    with pytest.raises(Refusal, match="by patient"):
+        read_datalist(datalist, ["training"])
+
+
+@pytest.mark.parametrize("shape", [(16, 90), (90, 16)])
+def test_orthogonalising_evens_the_singular_values(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1, 1, shape[1])
+    values = torch.linalg.svdvals(orthogonalised(matrix))
+    assert 0.6 < values.min() <= values.max() < 1.3
