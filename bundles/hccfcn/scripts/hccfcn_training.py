@@ -1,0 +1,143 @@
+"""Training both stages in one run: the cases, the step and the loss."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from common.errors import Refusal
+from common.io.datalist import read_datalist
+from common.networks.vgg import download_vgg, load_vgg
+from common.training.steps import PrepareTargets
+from hccfcn_network import HcCfcn
+
+
+def list_scans(
+    datalist: str | Path | None,
+    dataset_dir: str | Path | None,
+    split: str,
+    weights: Mapping[str, float] | None = None,
+    phantoms: int = 0,
+    leave_out: Sequence[str] = (),
+    first_stage_share: float | None = None,
+) -> list[dict[str, Any]]:
+    """The labelled scans of a datalist's `split`, weighted so that a patient with many scans counts once.
+
+    Args:
+        datalist: by default, datalist.json in `dataset_dir`.
+        dataset_dir: where its paths start.
+        split: `training` or `validation`.
+        weights: by a case's `quality`, or else its `labelled_by`, with `phantom` for all the phantoms; 1 otherwise.
+        phantoms: how many generated abdomens to add.
+        leave_out: patients not to use.
+        first_stage_share: the share of the patients that train stage 1; the rest train stage 2. None: all, both.
+    """
+    if datalist is None and dataset_dir is None:
+        return []
+    listed = read_datalist(datalist or Path(str(dataset_dir), "datalist.json"), [split], ("label",), dataset_dir)
+    cases = [case for case in listed if case.setdefault("patient", case["image"]) not in leave_out]
+    if not cases:
+        raise Refusal(f"The datalist has no cases under '{split}'. List at least one patient there.")
+    scans, weights = Counter(case["patient"] for case in cases), weights or {}
+    for case in cases:
+        grade = "no liver" if case.get("liver") == "none" else case.get("quality", case.get("labelled_by"))
+        case.setdefault("weight", weights.get(str(grade), 1.0) / scans[case["patient"]])
+    if first_stage_share is not None:
+        first = np.random.default_rng(0).permutation(len(scans))[: round(first_stage_share * len(scans))]
+        for case in cases:
+            case["stages"] = (1.0, 0.0) if list(scans).index(case["patient"]) in first else (0.0, 1.0)
+    return cases + [
+        {"phantom": 100 + seed, "weight": weights.get("phantom", 1.0) / phantoms} for seed in range(phantoms)
+    ]
+
+
+class PrepareStages(PrepareTargets):
+    """Lays each sample's patches along the batch, and passes stage 1's view to the network beside them."""
+
+    def __call__(
+        self, batchdata: Mapping[str, Tensor], device: Any = None, non_blocking: bool = False, **kwargs: Any
+    ) -> Any:
+        image, batch = super().__call__(batchdata, device, non_blocking)
+        return image.flatten(0, 1), batch, (batch["context"], batch["corners"]), {}
+
+
+class BothStages(nn.Module):
+    """Runs stage 1 on wide views and stage 2 on patches inside them, and returns the logits of each.
+
+    Stage 1 is surer on the patients that it trains on than on new ones, so stage 2 gets its map spoilt by smooth noise
+    of up to `spoil` logits. `imagenet` names the weights that both stages start from. A baseline sees only patches.
+    """
+
+    def __init__(self, network: nn.Module, spoil: float, imagenet: str | None = None) -> None:
+        super().__init__()
+        self.network, self.spoil = network, spoil
+        if imagenet is not None and isinstance(network, HcCfcn):
+            convolutions = download_vgg(imagenet)
+            for stage in filter(None, (network.coarse, network.fine)):
+                load_vgg(stage.downsampling, convolutions)
+
+    def _spoilt(self, located: Tensor) -> Tensor:
+        knots = torch.randn(len(located), 1, *(n // 4 + 2 for n in located.shape[2:]), device=located.device)
+        strength = self.spoil * torch.rand(len(located), 1, 1, 1, 1, device=located.device).square()
+        return located.clamp(-6, 6) + strength * nn.functional.interpolate(knots, located.shape[2:], mode="trilinear")
+
+    def forward(self, patches: Tensor, context: Tensor, corners: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        if not isinstance(self.network, HcCfcn):
+            return None, self.network(patches)
+        located = self.network.locate(context)
+        if self.network.fine is None:
+            return located, None
+        size = [n // factor for n, factor in zip(patches.shape[2:], self.network.shrink, strict=True)]
+        maps = [
+            logits[:1, x : x + size[0], y : y + size[1], z : z + size[2]]
+            for logits, inside in zip(located.detach(), corners.tolist(), strict=True)
+            for x, y, z in inside
+        ]
+        return located, self.network.refine(patches, self._spoilt(torch.stack(maps)))
+
+
+class CascadeLoss(nn.Module):
+    """Cross-entropy and Dice on each stage's fused output, and cross-entropy on its side outputs.
+
+    Args:
+        liver_share: t of the balanced cross-entropy, -(1 - t) G ln P - t (1 - G) ln(1 - P). 0.5 weighs both alike.
+        dice_weight: 0 in the paper.
+        side_weight: of each side output.
+        summed: sum over voxels, as the paper's learning rate implies, in place of the mean.
+    """
+
+    def __init__(self, liver_share: float, dice_weight: float, side_weight: float, summed: bool = False) -> None:
+        super().__init__()
+        self.liver_share, self.dice_weight, self.side_weight, self.summed = (
+            liver_share,
+            dice_weight,
+            side_weight,
+            summed,
+        )
+
+    def _stage(self, logits: Tensor, label: Tensor, trained: Tensor) -> Tensor:
+        truth, counted = label[:, :1], label[:, 1:] * trained.view(-1, 1, 1, 1, 1)
+        balance = logits.new_tensor((1 - self.liver_share) / self.liver_share)
+        entropy = nn.functional.binary_cross_entropy_with_logits(
+            logits, truth.expand_as(logits), pos_weight=balance, reduction="none"
+        )
+        entropy = (
+            self.liver_share
+            * (entropy * counted).sum((0, 2, 3, 4))
+            / (1 if self.summed else counted.sum().clamp(min=1))
+        )
+        probability, truth = logits[:, :1].sigmoid() * counted, truth * counted
+        overlap = (2 * (probability * truth).sum() + 100) / (probability.square().sum() + truth.square().sum() + 100)
+        return entropy[0] + self.side_weight * entropy[1:].sum() + self.dice_weight * (1 - overlap)
+
+    def forward(self, outputs: tuple[Tensor | None, Tensor | None], batch: Mapping[str, Tensor]) -> Tensor:
+        labels = batch["context_label"], batch["label"].flatten(0, 1)
+        trained = batch["stages"][:, 0], batch["stages"][:, 1].repeat_interleave(batch["label"].shape[1])
+        stages = zip(outputs, labels, trained, strict=True)
+        return torch.stack(
+            [self._stage(logits, label, weight) for logits, label, weight in stages if logits is not None]
+        ).sum()

@@ -1,0 +1,112 @@
+"""MAR-CNN's loss, its patches, and the cases that it trains on."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import MapTransform, Randomizable
+from torch import Tensor, nn
+
+from common.errors import Refusal
+from common.io.datalist import read_datalist
+from common.io.volume import spacing_of
+from common.metrics.susceptibility import STRONG_SOURCE_PPM, demeaned
+from common.physics.dipole import forward_field
+from common.transforms.align_to_b0 import b0_direction_of
+from common.transforms.cases import Case, plain
+
+_LEAST_TISSUE = 0.1
+_TRIES = 20
+
+
+def list_cases(
+    datalist: str | Path | None, dataset_dir: str | Path | None, split: str, seeds: Sequence[int]
+) -> list[Any]:
+    """One split of the user's datalist or, without one, the simulated brains of `range(*seeds)`."""
+    if datalist is None and dataset_dir is None:
+        return [{"phantom": seed, "varied": True} for seed in range(*seeds)]
+    cases = read_datalist(datalist or Path(str(dataset_dir), "datalist.json"), [split], ("mask", "label"), dataset_dir)
+    if not cases:
+        raise Refusal(f"The datalist has no cases under '{split}'. List at least one subject there.")
+    return cases
+
+
+class ThreeTermLoss(nn.Module):
+    """The weighted sum of the model, L1 and gradient losses inside the mask, in units of `unit_ppm`."""
+
+    def __init__(self, model: float = 0.5, l1: float = 1.0, gradient: float = 0.1, unit_ppm: float = 1.0) -> None:
+        super().__init__()
+        self.model, self.l1, self.gradient, self.unit_ppm = model, l1, gradient, unit_ppm
+
+    def forward(self, chi_ppm: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
+        """`batch` holds `label` and `mask`, shaped like `chi_ppm`, and each patch's `spacing_mm` and `b0_direction`."""
+        mask = batch["mask"]
+        chi, label = chi_ppm * mask, batch["label"] * mask
+        geometries = zip(batch["spacing_mm"].tolist(), batch["b0_direction"].tolist(), strict=True)
+        # The dipole is linear, so the field of the error is the error of the field.
+        fields = [
+            forward_field(error, *geometry, margin=8) for error, geometry in zip(chi - label, geometries, strict=True)
+        ]
+        edges = [(chi.diff(dim=axis).abs() - label.diff(dim=axis).abs()).abs().mean() for axis in (2, 3, 4)]
+        total = (
+            self.model * (torch.stack(fields) * mask).abs().mean()
+            + self.l1 * (chi - label).abs().mean()
+            + self.gradient * torch.stack(edges).sum()
+        )
+        return total / self.unit_ppm
+
+
+class PrepareForPatchesd(MapTransform):
+    """Keeps of a case only what `RandBrainPatchd` needs, with the label demeaned and room for a patch of `size`."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(("image", "label", "mask"))
+        self.size = size
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        image, label, mask = (plain(data[key]) for key in self.keys)
+        padding = [side for length in mask.shape[:0:-1] for side in (0, max(self.size - length, 0))]
+        image, label, mask = (nn.functional.pad(volume, padding) for volume in (image, demeaned(label, mask), mask))
+        return {
+            "image": image,
+            "label": label,
+            "mask": mask,
+            "tissue": mask.flatten().nonzero()[:, 0],
+            "strong": (label.abs() > STRONG_SOURCE_PPM).flatten().nonzero()[:, 0],
+            "spacing_mm": torch.tensor(spacing_of(data["image"].affine)),
+            "b0_direction": torch.tensor(b0_direction_of(data, data["image"])),
+        }
+
+
+class RandBrainPatchd(Randomizable, MapTransform):
+    """Cuts a cube with at least a tenth of tissue, and mirrors it, and B0 with it, at random.
+
+    A share `strong` of the cubes lie on nuclei, veins and lesions, which fill only a hundredth of a brain.
+    """
+
+    def __init__(self, size: int, strong: float) -> None:
+        MapTransform.__init__(self, ("image", "label", "mask"))
+        self.size, self.strong = size, strong
+
+    def _box(self, data: Mapping[Hashable, Any]) -> list[slice]:
+        shape = np.array(data["mask"].shape[1:])
+        sites = data["strong"] if len(data["strong"]) and self.R.random() < self.strong else data["tissue"]
+        site = np.array(np.unravel_index(int(sites[self.R.randint(len(sites))]), shape))
+        corner = np.clip(site - self.R.randint(self.size, size=3), 0, shape - self.size)
+        return [slice(start, start + self.size) for start in corner]
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        for _ in range(_TRIES):
+            box = self._box(data)
+            if data["mask"][0, *box].float().mean() >= _LEAST_TISSUE:
+                break
+        signs = self.R.choice([-1, 1], size=3)
+        mirrored = [axis + 1 for axis in range(3) if signs[axis] < 0]
+        patch: Case = {key: data[key][:, *box].flip(mirrored).float() for key in self.keys}
+        return {
+            **patch,
+            "spacing_mm": data["spacing_mm"],
+            "b0_direction": data["b0_direction"] * torch.from_numpy(signs),
+        }

@@ -1,0 +1,111 @@
+"""What the Model Zoo, and this project's own layout, ask of each bundle."""
+
+import ast
+import json
+import shutil
+
+import pytest
+import torch
+from monai.bundle import load, run, verify_metadata, verify_net_in_out
+
+from common import Refusal, __version__
+from support import BUNDLES, ROOT, configs, report, run_bundle, workflow
+
+pytestmark = pytest.mark.parametrize("bundle", BUNDLES)
+
+
+def read(bundle, name):
+    return json.loads((ROOT / "bundles" / bundle / "configs" / f"{name}.json").read_text())
+
+
+def example(bundle, sizes):
+    image = read(bundle, "metadata")["network_data_format"]["inputs"]["image"]
+    shape = (1, image["num_channels"], *sizes[: len(image["spatial_shape"])])
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)) * (0.03 if image["format"] == "ppm" else 80)
+
+
+def test_it_ships_one_small_set_of_weights_a_card_and_a_licence(bundle):
+    root = ROOT / "bundles" / bundle
+    assert list(root.rglob("*.pt")) == [root / "models" / "model.pt"]
+    assert (root / "models" / "model.pt").stat().st_size <= 10_000_000
+    assert (root / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+    assert "research" in (root / "docs" / "README.md").read_text()
+    assert read(bundle, "metadata")["version"] == __version__ in read(bundle, "metadata")["changelog"]
+
+
+def test_its_metadata_is_valid(bundle, data):
+    (meta_file,) = configs(bundle, "metadata")
+    verify_metadata(meta_file=meta_file, filepath=str(data / "meta_schema_20240725.json"))
+    pinned = (ROOT / "constraints.txt").read_text().lower().split()
+    assert all(
+        f"{name}=={version}" in pinned
+        for name, version in read(bundle, "metadata")["required_packages_version"].items()
+    )
+
+
+@pytest.mark.parametrize("name", ["inference", "train"])
+def test_its_configs_have_the_zoos_properties(bundle, name):
+    assert workflow(bundle, name).check_properties() == []
+
+
+def test_training_and_inference_define_the_same_network_and_inputs(bundle):
+    inference, train = read(bundle, "inference"), read(bundle, "train")
+    assert inference["network_def"] == train["network_def"]
+    own = {"output_dir", "preprocessing", "inferer", "postprocessing", "initialize", "run"}
+    assert all(inference[key] == train[key] for key in (inference.keys() & train.keys()) - own)
+    for key in ("preprocessing", "postprocessing"):
+        assert [step["_target_"] for step in inference[key]["transforms"]] == [
+            step["_target_"] for step in train[key]["transforms"]
+        ]
+
+
+def test_load_gives_the_shipped_weights_and_they_script_at_any_size(bundle):
+    network = load(bundle, bundle_dir=ROOT / "bundles", device="cpu").eval()
+    shipped = torch.load(ROOT / "bundles" / bundle / "models" / "model.pt")
+    assert all(torch.equal(value, shipped[key]) for key, value in network.state_dict().items())
+    image = example(bundle, (21, 34, 9))
+    with torch.no_grad():
+        output = network(image)
+        assert output.shape == (1, 1, *image.shape[2:])
+        assert torch.allclose(torch.jit.script(network)(image), output, atol=1e-4)
+    (config_file,), (meta_file,) = configs(bundle, "inference"), configs(bundle, "metadata")
+    verify_net_in_out("network_def", meta_file, config_file, any=16, bundle_root=str(ROOT / "bundles" / bundle))
+
+
+def test_a_copy_uses_its_own_weights(bundle, tmp_path):
+    copy = shutil.copytree(ROOT / "bundles" / bundle, tmp_path / bundle, ignore=shutil.ignore_patterns("*.pt"))
+    with pytest.raises(Refusal, match=f"{copy}.*no such weights"):
+        run(config_file=str(copy / "configs" / "inference.json"), output_dir=str(tmp_path / "out"))
+
+
+def test_a_variant_does_not_borrow_the_shipped_weights(bundle, tmp_path):
+    assert all(
+        json.loads(path.read_text())["weights"] is None
+        for path in (ROOT / "bundles" / bundle).glob("configs/variants/*")
+    )
+    with pytest.raises(Refusal, match="no trained weights"):
+        run_bundle(bundle, tmp_path, "variants/paper")
+
+
+def test_the_demo_says_so_and_prints_its_score_every_time(bundle, tmp_path, capsys):
+    score, passes = {
+        "marcnn": ("nrmse", lambda nrmse: nrmse < 52),
+        "mdcnn": ("psnr_db", lambda psnr: psnr > 35),
+        "hccfcn": ("dice", lambda dice: dice > 0.95),
+    }[bundle]
+    for status in ("ok", "skipped"):
+        (case,) = run_bundle(bundle, tmp_path)
+        printed = capsys.readouterr().out
+        assert case["status"] == status
+        assert "generated phantom" in printed
+        assert f"{score} {case['measurements'][score]:.4g}" in printed
+    assert passes(report(tmp_path)["means"][score])
+
+
+def test_imports_point_one_way_and_module_names_are_its_own(bundle):
+    assert all(path.name.startswith(f"{bundle}_") for path in (ROOT / "bundles" / bundle / "scripts").glob("*.py"))
+    for path in (*ROOT.glob("common/**/*.py"), *ROOT.glob("bundles/*/scripts/*.py")):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+        imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        assert path.name.startswith(bundle) or not any(name.startswith(bundle) for name in imported), path

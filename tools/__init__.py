@@ -1,0 +1,1 @@
+"""Maintainers' scripts. Run them from the repository root, as `python -m tools.<name>`."""

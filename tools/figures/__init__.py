@@ -1,0 +1,1 @@
+"""The accuracy figures of the model cards, measured through the bundles as users run them."""
