@@ -1,0 +1,1 @@
+"""Image filters and resampling, as functions on tensors."""

@@ -1,5 +1,6 @@
 """Reading a CT from any of its formats."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,10 @@ def read_ct(source: Any) -> Volume:
         scan = read_stack(source)
         check_hounsfield(scan, source.calibrated)
         return scan
-    if (modality := read_sidecar(source).get("Modality")) in ("MR", "PT", "NM"):
+    modality = None
+    with suppress(Refusal):  # A CT needs no sidecar, so a JSON file of its name may be anything.
+        modality = read_sidecar(source).get("Modality")
+    if modality in ("MR", "PT", "NM"):
         raise Refusal(f"{source} is {'MRI' if modality == 'MR' else 'PET or SPECT'}, as its sidecar says. Give a CT.")
     scan = read_volume_file(source)
     check_hounsfield(scan, calibrated=False)

@@ -44,10 +44,10 @@ def read_datalist(
     content, root = _read(path), path.parent if dataset_dir is None else Path(dataset_dir)
     patients = {
         split: {str(case.get("patient", case["image"])) for case in _cases(path, content, split, root)}
-        for split in ("training", "validation", "test")
+        for split in ("training", "unpaired", "validation", "test")
     }
-    if shared := patients["training"] & (patients["validation"] | patients["test"]):
-        raise Refusal(f"{path}: {len(shared)} patients under 'training' are also held out. Split the cases by patient.")
+    if shared := (patients["training"] | patients["unpaired"]) & (patients["validation"] | patients["test"]):
+        raise Refusal(f"{path}: {len(shared)} patients to train on are also held out. Split the cases by patient.")
     cases = [case for split in splits for case in _cases(path, content, split, root)]
     for case in cases:
         if missing := [key for key in required if key not in case]:

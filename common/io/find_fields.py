@@ -1,15 +1,17 @@
-"""Finding QSM cases: tissue fields, each with the mask and magnitude that are named after it."""
+"""Finding QSM cases: gradient-echo scans, and tissue fields with the mask and magnitude that are named after them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import Refusal
 from ..running.ledger import without_results
+from ..running.options import choice
 from .acquisition import sidecar_of
 from .datalist import read_datalist
 from .files import case_name, split_name, walk
+from .find_echoes import find_echo_scans
 from .nifti import NIFTI_SUFFIXES
 
 DEMO_SEED = 0
@@ -19,7 +21,7 @@ _COMPANION_WORDS = {
     "mask": ("mask", "brainmask", "brain_mask"),
     "magnitude": ("magnitude", "mag", "magn"),
     "label": ("chi_cosmos", "cosmos", "label"),
-    "regions": ("regions",),
+    "regions": ("regions", "dseg"),
 }
 _Path = str | Path | None
 
@@ -43,32 +45,41 @@ def _case(field: Path, given: Mapping[str, _Path]) -> dict[str, Any]:
     return {"image": field, "sidecars": sidecars, **{role: path for role, path in given.items() if path is not None}}
 
 
+def _named_case(field: Path, root: Path, roles: Iterable[str]) -> dict[str, Any]:
+    companions = {role: _companion(field, role) for role in roles if role in _COMPANION_WORDS}
+    return {**_case(field, companions), "name": case_name(field, root)}
+
+
 def _search(root: Path, output_dir: _Path, given: Mapping[str, _Path]) -> list[dict[str, Any]]:
     files = without_results(walk(root), root, output_dir)
-    fields = (
-        files
-        if root.is_file()
-        else [path for path in files if _is_nifti(path) and _FIELD_WORD.search(path.name.lower())]
-    )
-    if not fields:
+    niftis = list(filter(_is_nifti, files))
+    if root.is_file():  # One echo stands for its whole scan.
+        beside = find_echo_scans(filter(_is_nifti, root.parent.iterdir()), root.parent)
+        cases = [case for case in beside if root in case["image"].files] or [_named_case(root, root, given)]
+    else:
+        cases = find_echo_scans(niftis, root)
+        fields = [path for path in niftis if _FIELD_WORD.search(path.name.lower())]
+        # A BIDS data set's own field maps, in fmap and in derivatives, are no tissue fields to invert.
+        if cases:
+            fields = [path for path in fields if not {"fmap", "derivatives"}.intersection(path.relative_to(root).parts)]
+        cases += [_named_case(field, root, given) for field in fields]
+    if not cases:
         raise Refusal(
-            f"{root} holds no tissue field. Name each case's files like a_field.nii.gz and a_mask.nii.gz, "
-            "or give --field and --mask."
+            f"{root} holds no gradient-echo phase and no tissue field. Give NIfTI named by BIDS (part-phase) or by "
+            "dcm2niix (_ph), pairs like a_field.nii.gz and a_mask.nii.gz, or --field and --mask."
         )
-    if len(fields) > 1 and (shared := [role for role, path in given.items() if path is not None]):
-        raise Refusal(f"--{shared[0]} belongs to one case, and {root} holds {len(fields)}. Run them one at a time.")
-    cases = []
-    for field in fields:
-        found = {
-            role: path or (_companion(field, role) if role in _COMPANION_WORDS else None)
-            for role, path in given.items()
-        }
-        cases.append({**_case(field, found), "name": case_name(field, root)})
-    return cases
+    chosen = {role: path for role, path in given.items() if path is not None}
+    if len(cases) > 1 and chosen:
+        raise Refusal(
+            f"--{next(iter(chosen))} belongs to one case, and {root} holds {len(cases)}. Run them one at a time."
+        )
+    return [case | chosen for case in cases]
 
 
-def find_fields(dataset_dir: _Path, output_dir: _Path, field: _Path, **given: _Path) -> list[dict[str, Any]]:
-    """The cases under `dataset_dir`, or the one `field`, or else the demo phantom.
+def find_fields(
+    dataset_dir: _Path, output_dir: _Path, field: _Path, phantom: object = "field", **given: _Path
+) -> list[dict[str, Any]]:
+    """The cases under `dataset_dir`, or the one `field`, or else the demo `phantom`: its field, or its phase.
 
     `given` has each kind of companion that is wanted (mask, magnitude, ...), with the user's path for it or None.
     """
@@ -80,7 +91,8 @@ def find_fields(dataset_dir: _Path, output_dir: _Path, field: _Path, **given: _P
         return _search(Path(str(dataset_dir)), output_dir, given)
     if stray := [role for role, path in given.items() if path is not None]:
         raise Refusal(f"--{stray[0]} was given without a field. Give --field too.")
-    return [{"phantom": DEMO_SEED}]
+    from_phase = choice("phantom", phantom, ("field", "phase")) == "phase"
+    return [{"phantom": DEMO_SEED, "from_phase": from_phase, "name": "phantom_phase" if from_phase else "phantom"}]
 
 
 def find_labelled_fields(datalist: _Path, split: str, **options: _Path) -> list[dict[str, Any]]:
@@ -92,7 +104,7 @@ def find_labelled_fields(datalist: _Path, split: str, **options: _Path) -> list[
     for case in cases:
         if "image" in case and "label" not in case:
             case["problem"] = Refusal(
-                f"{case['image']} has no reference map. "
+                f"{getattr(case['image'], 'path', case['image'])} has no reference map. "
                 "Give --label, or name it like the field with 'cosmos' for 'field'."
             )
     return cases

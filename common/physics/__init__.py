@@ -1,0 +1,1 @@
+"""Forward models and their inversions, as functions on tensors."""

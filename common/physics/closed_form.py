@@ -11,6 +11,13 @@ from .dipole import ALONG_THIRD_AXIS, dipole_kernel, frequencies, from_spectrum,
 MARGIN = 16
 
 
+def roughness_spectrum(shape: Sequence[int], spacing_mm: Sequence[float], device: torch.device) -> Tensor:
+    """The squared response of the forward-difference gradient, per millimetre."""
+    k = frequencies(shape, spacing_mm, device)
+    x, y, z = ((2 * torch.sin(math.pi * f * step) / step) ** 2 for f, step in zip(k, spacing_mm, strict=True))
+    return x + y + z
+
+
 def tkd(
     field_ppm: Tensor,
     spacing_mm: Sequence[float],
@@ -36,9 +43,7 @@ def closed_form_l2(
     """
     shape = padded_shape(field_ppm.shape, MARGIN)
     kernel = dipole_kernel(shape, spacing_mm, b0_direction, field_ppm.device)
-    k = frequencies(shape, spacing_mm, field_ppm.device)
-    x, y, z = ((2 * torch.sin(math.pi * f * step) / step) ** 2 for f, step in zip(k, spacing_mm, strict=True))
-    roughness = x + y + z
+    roughness = roughness_spectrum(shape, spacing_mm, field_ppm.device)
     spectrum = to_spectrum(field_ppm, shape)
     chi_ppm = field_ppm.new_empty(len(weights), *field_ppm.shape)
     for index, (size_weight, gradient_weight) in enumerate(weights):
@@ -65,3 +70,19 @@ def match_field(
     doubt = cone**4 * (1 + (x**2 + y**2 + z**2) / detail_per_mm**2)
     unexplained = to_spectrum(field_ppm, shape) - kernel * to_spectrum(chi_ppm, shape)
     return chi_ppm + from_spectrum(unexplained * (kernel**3 / (kernel**4 + doubt)), shape, field_ppm.shape)
+
+
+def cosmos(fields_ppm: Tensor, spacing_mm: Sequence[float], b0_directions: Sequence[Sequence[float]]) -> Tensor:
+    """The least-squares map (Liu et al. 2009) of registered tissue fields (orientations, X, Y, Z).
+
+    Each of `b0_directions` is along the axes of the common grid. Three orientations leave no blind cone.
+    """
+    if len(b0_directions) != len(fields_ppm) or len(fields_ppm) < 3:
+        raise ValueError(
+            f"COSMOS needs three or more fields and as many directions; got {len(fields_ppm)} and {len(b0_directions)}"
+        )
+    size, shape = fields_ppm.shape[1:], padded_shape(fields_ppm.shape[1:], MARGIN)
+    kernels = torch.stack([dipole_kernel(shape, spacing_mm, b0, fields_ppm.device) for b0 in b0_directions])
+    return from_spectrum(
+        (kernels * to_spectrum(fields_ppm, shape)).sum(0) / (kernels.square().sum(0) + 1e-4), shape, size
+    )

@@ -1,0 +1,1 @@
+"""Taking a batch of cases through a bundle."""

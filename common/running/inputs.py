@@ -1,6 +1,7 @@
 """What the runner needs to know of a case before it is loaded.
 
-A finder describes a case by a dictionary. `image` is a path or a DICOM stack, other file keys may follow, and:
+A finder describes a case by a dictionary. `image` is a path, or something with a `path` and `files`; other file keys
+may follow, and:
 
 - `name`: its place under the output folder, by default the file's name;
 - `sidecars`: further files that decide the result;
@@ -39,7 +40,7 @@ class CaseInput:
     def of(cls, case: Mapping[str, Any]) -> "CaseInput":
         if "phantom" in case:
             name = case.get("name", "phantom")
-            return cls(name, name, f"phantom {case['phantom']}", [])
+            return cls(name, name, f"{name} {case['phantom']}", [])
         image = case["image"]
         path = Path(getattr(image, "path", image))
         given = [case[key] for key in FILE_KEYS if case.get(key) is not None] + list(case.get("sidecars", ()))

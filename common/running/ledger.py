@@ -27,7 +27,7 @@ class Record:
         stem: its path in the output folder, less any suffix.
         source: where its input lay.
         content: a digest of the input's bytes.
-        recipe: a digest of the weights and settings.
+        recipe: the bundle, its version, and digests of its weights and settings.
         files: the size of each of its files or folders, by path in the output folder.
         entry: what the report says of it.
     """

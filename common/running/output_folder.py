@@ -81,15 +81,20 @@ class OutputFolder:
         return None
 
     def stage(self, stem: str) -> Path:
-        """An empty place to write a result, as `stem` with any suffixes."""
+        """Where to write a result: `stem`, in an empty likeness of the output folder."""
         _remove(self._staging)
-        self._staging.mkdir()
-        return self._staging / Path(stem).name
+        (self._staging / stem).parent.mkdir(parents=True)
+        return self._staging / stem
 
     def commit(self, record: Record) -> None:
         """Move what was staged into place."""
-        folder = Path(record.stem).parent
-        staged = {(folder / path.name).as_posix(): path for path in sorted(self._staging.iterdir())}
+        output = self._staging / record.entry["output"]  # A DICOM series is a folder, and moves as one.
+        others = [
+            path
+            for path in sorted(self._staging.rglob("*"))
+            if path.is_file() and path.parent != output and path != output
+        ]
+        staged = {path.relative_to(self._staging).as_posix(): path for path in (*others, output)}
         record.files = {name: size_of(path) for name, path in staged.items()}
         earlier = self.records.get(record.stem.casefold())
         ours = earlier.files if earlier else {}
@@ -112,8 +117,8 @@ class OutputFolder:
         # The record goes first: a run that is killed here leaves files that the next one knows for its own.
         write_record(self.path, record)
         self.records[record.stem.casefold()] = record
-        (self.path / folder).mkdir(parents=True, exist_ok=True)
         for name, path in staged.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             if not (self.path / name).exists():
                 path.replace(self.path / name)
 

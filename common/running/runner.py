@@ -1,6 +1,5 @@
 """The evaluator of every bundle's inference.json."""
 
-import hashlib
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -61,7 +60,9 @@ class Runner(CaseEvaluator):
             "weights_sha256": file_digest(Path(str(weights))),
             "settings": dict(settings),
         }
-        self._recipe = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
+        self._recipe = " ".join(
+            (metadata["name"], metadata["version"], recipe["weights_sha256"], settings["config_sha256"])
+        )
         precision = choose_precision(getattr(inferer, "precision", "float32"), self.state.device)
         self._heading = {**recipe, "device": str(self.state.device), "precision": precision}
 

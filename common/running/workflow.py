@@ -65,7 +65,8 @@ def describe_settings(components: Sequence[str], but: Sequence[str] = ()) -> dic
             pending += _REFERENCE.findall(json.dumps(config[key], default=str))
     text = json.dumps(reached, sort_keys=True, default=str)
     options = {key: value for key, value in json.loads(text).items() if not isinstance(value, dict)}
-    return {**options, "config_sha256": hashlib.sha256(text.encode()).hexdigest()}
+    # 1 and 1.0 are one setting.
+    return {**options, "config_sha256": hashlib.sha256(repr(json.loads(text, parse_int=float)).encode()).hexdigest()}
 
 
 def _restore_typed_paths(parser: ConfigParser, keys: Sequence[str]) -> None:

@@ -1,0 +1,1 @@
+"""Generated anatomy, scans and noise, for training, demos and tests."""

@@ -1,0 +1,1 @@
+"""MONAI dictionary transforms: thin wrappers over the physics, filters and files."""

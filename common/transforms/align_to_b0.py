@@ -20,6 +20,11 @@ def b0_direction_of(case: Mapping[Hashable, Any], image: MetaTensor) -> list[flo
     return (axes.T @ np.asarray(case.get("b0_ras", (0, 0, 1)))).tolist()
 
 
+def box_around(mask: torch.Tensor) -> list[slice]:
+    spans = [mask.any(dim=others).nonzero() for others in ((1, 2), (0, 2), (0, 1))]
+    return [slice(int(span[0]), int(span[-1]) + 1) for span in spans]
+
+
 class AlignToB0d(MapTransform):
     """Puts the axes in one order, with the nearest to B0 last, and crops to the box around `mask`."""
 
@@ -31,8 +36,7 @@ class AlignToB0d(MapTransform):
         mask = case["mask"]
         turn = Reorientation.to_ras(mask.affine, last=int(np.abs(b0_direction_of(case, mask)).argmax()))
         turned = turn.apply(plain(mask)[0])
-        spans = [turned.any(dim=others).nonzero() for others in ((1, 2), (0, 2), (0, 1))]
-        box = [slice(int(span[0]), int(span[-1]) + 1) for span in spans]
+        box = box_around(turned)
         affine = turn.affine(mask.affine, mask.shape[1:]) @ from_matvec(np.eye(3), [side.start for side in box])
         for key in self.key_iterator(case):
             case[key] = placed(turn.apply(plain(case[key]))[:, *box].contiguous(), affine, like=case[key])

@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from monai.transforms import MapTransform
 
 from ..io.volume import spacing_of
 from ..metrics.susceptibility import demeaned, score_susceptibility
-from ..physics.closed_form import match_field
+from ..physics.closed_form import closed_form_l2, match_field
 from .align_to_b0 import b0_direction_of
 from .cases import Case, copy_case, placed, plain
 
@@ -38,6 +39,36 @@ class ReferenceSusceptibilityd(MapTransform):
             case[key] = placed(chi_ppm, case["mask"].affine, like=case["mask"])
             case["measurements"]["chi_sd_ppm"] = float(chi_ppm[mask].std())
         case["measurements"]["mask_volume_ml"] = float(mask.sum() * case["mask"].affine.det().abs() / 1000)
+        return case
+
+
+class DescribeSusceptibilityd(MapTransform):
+    """Warns of a map that looks inverted, and sets `region_means` for a case that has `regions`."""
+
+    def __init__(self) -> None:
+        super().__init__("pred")
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+        case = copy_case(data)
+        mask = plain(case["mask"])
+        chi_ppm = plain(case["pred"])[mask].numpy()
+        # A linear inversion, since the network has learnt to expect positive sources.
+        field = case["field"]
+        linear = closed_form_l2(
+            plain(field)[0], spacing_of(field.affine), b0_direction_of(case, field), [(0.012, 0.006)]
+        )
+        low, middle, high = np.percentile(linear[mask].numpy(), [0.1, 50, 99.9])
+        if high - middle < 0.75 * (middle - low):
+            case["warnings"].append(
+                "The map's strongest sources are negative, where a brain's veins and nuclei are positive. "
+                "If they look dark in the preview, give --phase_sign -1."
+            )
+        if "regions" in case:
+            labels = plain(case["regions"])[mask].numpy()
+            groups = ((int(label), chi_ppm[labels == label]) for label in np.unique(labels) if label)
+            case["region_means"] = [
+                (label, len(part), f"{part.mean():.6f}", f"{part.std():.6f}") for label, part in groups
+            ]
         return case
 
 

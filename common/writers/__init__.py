@@ -1,0 +1,1 @@
+"""What a result and its preview look like on disk."""

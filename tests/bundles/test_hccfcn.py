@@ -272,3 +272,8 @@ def test_the_test_scan_holds_up_with_thick_slices_and_with_noise(data, tmp_path)
 
 def test_real_scans_without_liver_have_none(data, tmp_path):
     assert max(figures.without_liver(Bench("hccfcn", data, tmp_path)).values()) < 10
+
+
+def test_a_head_phantom_gives_an_empty_seg(data, tmp_path):
+    (case,) = run_bundle("hccfcn", tmp_path, dataset_dir=data / "formats" / "philips_plain")
+    assert not dcmread(tmp_path / case["output"]).pixel_array.any()

@@ -138,7 +138,7 @@ def test_bfloat16_stays_near_float32(brain, tmp_path):
     assert 0 < apart(reduced, full) < 1
 
 
-@pytest.mark.parametrize("method", ["TKD", "l2", "iLSQR"])
+@pytest.mark.parametrize("method", ["TKD", "l2", "iLSQR", "medi"])
 def test_a_classical_method_is_worse_than_the_network_but_a_map(brain, expected, tmp_path, method):
     assert (
         apart(expected, brain["cosmos"])

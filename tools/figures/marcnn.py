@@ -1,18 +1,31 @@
 """marcnn on the 2016 challenge subject, by qsm-ci's scorer."""
 
+import contextlib
+import io
+import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import qsm_forward
 import torch
 from nibabel.affines import apply_affine
 from qsm_ci import qsm_eval
 from scipy.spatial.transform import Rotation
 
+from common.filters.brain_mask import GOOD_PHASE
 from common.filters.resampling import WorkingGrid
-from common.io.nifti import read_nifti
+from common.io.acquisition import Acquisition
+from common.io.atomic import write_json
+from common.io.echoes import read_echoes
+from common.io.files import walk
+from common.io.find_echoes import find_echo_scans
+from common.io.nifti import read_nifti, write_nifti
 from common.metrics.susceptibility import nrmse
 from common.physics.closed_form import tkd
 from common.physics.dipole import forward_field
+from common.physics.phase import phase_quality, unwrap, unwrap_echoes
+from common.simulation.gradient_echo import ECHO_TIMES_S, simulate_echoes
 
 from .bench import Bench
 
@@ -37,7 +50,7 @@ def real_subject(bench: Bench, **options: Any) -> dict[str, float]:
 
 
 def alternatives(bench: Bench) -> dict[str, Any]:
-    runs: dict[str, dict[str, Any]] = {method: {"method": method} for method in ("tkd", "l2", "ilsqr")}
+    runs: dict[str, dict[str, Any]] = {method: {"method": method} for method in ("tkd", "l2", "ilsqr", "medi")}
     runs |= {
         "no magnitude": {"magnitude": None},
         "no field matching": {"match_field": False},
@@ -90,4 +103,70 @@ def other_grids(bench: Bench) -> dict[str, Any]:
     return figures
 
 
-STUDIES = (real_subject, alternatives, haemorrhage, other_grids)
+def write_echoes(bench: Bench) -> Path:
+    """The real tissue field as a BIDS scan: five noisy, wrapped echoes with a background field and a scalp."""
+    field, mask, magnitude = (read_nifti(path) for path in _subject(bench).values())
+    volumes = [torch.from_numpy(volume.values) for volume in (field, magnitude, mask)]
+    echoes = simulate_echoes(volumes[0], volumes[1], volumes[2] > 0, field.spacing_mm, (0, 0, 1))
+    folder = bench.scratch / "bids" / "sub-01" / "anat"
+    folder.mkdir(parents=True)
+    for part, series in zip(("phase", "mag"), echoes, strict=True):
+        for echo, (values, time_s) in enumerate(zip(series, ECHO_TIMES_S, strict=True), start=1):
+            name = f"sub-01_echo-{echo}_part-{part}_MEGRE"
+            write_nifti(folder / f"{name}.nii.gz", values.numpy(), field, "")
+            write_json(folder / f"{name}.json", {"EchoTime": time_s, "MagneticFieldStrength": 3})
+    return bench.scratch / "bids"
+
+
+def from_phase(bench: Bench) -> dict[str, float]:
+    """NRMSE from simulated echoes of the real field, and from that field itself, in the mask that remains."""
+    (case,) = bench.run(dataset_dir=write_echoes(bench))
+    chi, cosmos, brain = (
+        read_nifti(path).values
+        for path in (case["output"], bench.data / "qsm" / "chi_cosmos.nii.gz", _subject(bench)["mask"])
+    )
+    kept = (chi != 0) & (brain > 0)
+    return {
+        "nrmse": float(qsm_eval.nrmse_challenge(chi, cosmos, kept)[0]),
+        "nrmse_from_field": float(qsm_eval.nrmse_challenge(_map(bench), cosmos, kept)[0]),
+        "brain_kept": float(kept.sum() / brain.sum()),
+        "mask_outside_brain": float(((chi != 0) & ~kept).sum() / brain.sum()),
+    }
+
+
+def qsm_forward_phantom(bench: Bench) -> dict[str, Any]:
+    """Correlation and slope against the truth of qsm-forward's cylinders, in the mask that we make."""
+    truth = qsm_forward.generate_susceptibility_phantom([100] * 3, 0, 0.005, [4, 4, 4, 7], [0.05, 0.1, 0.2, 0.5])
+    figures = {}
+    for tesla, degrees in ((3, 0), (3, 25), (7, 0), (7, 25)):
+        name, tilt = f"{tesla} T, {degrees} degrees", np.radians(degrees)
+        scan = qsm_forward.ReconParams(
+            B0=tesla, B0_dir=np.array([0, np.sin(tilt), np.cos(tilt)]), peak_snr=100, random_seed=0
+        )
+        with contextlib.redirect_stdout(io.StringIO()):
+            qsm_forward.generate_bids(qsm_forward.TissueParams(chi=truth), scan, str(bench.scratch / name))
+        chi = read_nifti(bench.run(dataset_dir=bench.scratch / name)[0]["output"]).values
+        ours, theirs = chi[chi != 0], truth[chi != 0]
+        figures[name] = {
+            "correlation": float(np.corrcoef(theirs, ours)[0, 1]),
+            "slope": float(np.polyfit(theirs, ours, 1)[0]),
+            "kept": len(ours) / np.count_nonzero(truth),
+        }
+    return figures
+
+
+def real_echoes(bench: Bench) -> dict[str, float]:
+    """The share of a real crop's good voxels whose turns disagree with unwrapping each echo on its own, in space."""
+    (case,) = find_echo_scans(walk(bench.data / "qsm" / "megre"), bench.data / "qsm" / "megre")
+    _, phases, magnitudes, acquisition = read_echoes(case["image"], Acquisition(field_strength=3))
+    mask = torch.ones_like(phases[0], dtype=torch.bool)
+    good = phase_quality(phases[1] - phases[0]) > GOOD_PHASE
+    alone = torch.stack([unwrap(echo, mask) for echo in phases])
+    turns = (
+        (unwrap_echoes(phases, magnitudes, acquisition.echo_times or (), mask) - (alone - alone[0])) / math.tau
+    ).round()[:, good]
+    inconsistent = (turns != turns.mode(1, keepdim=True).values).any(0)
+    return {"good": float(good.float().mean()), "inconsistent": float(inconsistent.float().mean())}
+
+
+STUDIES = (real_subject, alternatives, haemorrhage, other_grids, from_phase, qsm_forward_phantom, real_echoes)

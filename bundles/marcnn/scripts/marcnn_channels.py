@@ -11,17 +11,19 @@ from common.io.volume import spacing_of
 from common.physics.closed_form import closed_form_l2, tkd
 from common.physics.field_split import HIGH_SUSCEPTIBILITY_PPM, split_field
 from common.physics.ilsqr import ilsqr
+from common.physics.medi import medi
 from common.running.inferers import SlabInferer
 from common.running.options import choice
 from common.transforms.align_to_b0 import b0_direction_of
-from common.transforms.cases import Case, placed, plain
+from common.transforms.cases import Case, copy_case, placed, plain
 
 NETWORK = "marcnn"
-# Each takes the field, the mask, the spacing and the direction of B0.
+# Each takes the field, the mask, the magnitude or None, the spacing and the direction of B0.
 CLASSICAL: dict[str, Callable[..., Tensor]] = {
-    "tkd": lambda field, _, *geometry: tkd(field, *geometry),
-    "l2": lambda field, _, *geometry: closed_form_l2(field, *geometry)[0],
-    "ilsqr": ilsqr,
+    "tkd": lambda field, _mask, _magnitude, *geometry: tkd(field, *geometry),
+    "l2": lambda field, _mask, _magnitude, *geometry: closed_form_l2(field, *geometry)[0],
+    "ilsqr": lambda field, mask, _magnitude, *geometry: ilsqr(field, mask, *geometry),
+    "medi": lambda field, mask, magnitude, spacing, b0: medi(field, mask, spacing, b0, magnitude),
 }
 # Weak, medium and strong regularisation, as (size, gradient) weights.
 ROUGH_MAP_WEIGHTS = ((0.002, 0.001), (0.012, 0.006), (0.04, 0.025))
@@ -57,14 +59,17 @@ class StackChannelsd(MapTransform):
         self.by_ilsqr = choice("split_by", split_by, ("rough", "ilsqr")) == "ilsqr"
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Case:
-        image = data["image"]
-        field, mask = plain(image)[0], plain(data["mask"])[0]
-        geometry = spacing_of(image.affine), b0_direction_of(data, image)
+        case, image = copy_case(data), data["image"]
+        field, mask = plain(image)[0], plain(case["mask"])[0]
+        veins, magnitude = (plain(case[key])[0] if key in case else None for key in ("veins", "magnitude"))
+        geometry = spacing_of(image.affine), b0_direction_of(case, image)
         if self.method == NETWORK:
-            stack = self._stack(field, mask, plain(data["veins"])[0] if "veins" in data else None, geometry)
+            stack = self._stack(field, mask, veins, geometry)
         else:
-            stack = CLASSICAL[self.method](field, mask, *geometry)[None]
-        return {**data, "image": placed(stack, image.affine, like=image), "field": image}
+            stack = CLASSICAL[self.method](field, mask, magnitude, *geometry)[None]
+        if self.method == "medi" and magnitude is None:
+            case["warnings"].append("No magnitude image was given, so MEDI's weights and edges were left out.")
+        return case | {"image": placed(stack, image.affine, like=image), "field": image}
 
     def _stack(self, field: Tensor, mask: Tensor, veins: Tensor | None, geometry: tuple[Any, Any]) -> Tensor:
         sharp, rough, smooth = closed_form_l2(field, *geometry, ROUGH_MAP_WEIGHTS).mul_(mask)

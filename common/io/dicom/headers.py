@@ -31,7 +31,7 @@ class DamagedFile(Refusal):
     """A file that cannot be read. It may have been any slice of any series in its folder."""
 
     def __init__(self, path: Path, cause: str) -> None:
-        super().__init__(f"{path} is truncated or damaged ({cause}). Copy or export it again.")
+        super().__init__(f"{path} is truncated or damaged ({cause}), so its series is not whole. Copy it again.")
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def test_a_full_disk_leaves_no_partial_result_and_a_rerun_finishes(scans, out, m
 def test_a_rerun_skips_what_is_done_even_after_a_move_and_redoes_what_is_gone(scans, out, tmp_path):
     first = denoise(out, scans)
     (out / "b_denoised.nii.gz").unlink()
-    again = denoise(out, scans.rename(tmp_path / "moved"))
+    again = denoise(out, scans.rename(tmp_path / "moved"), strength=1)
     assert statuses(again) == ["skipped", "ok"]
     assert again[0]["measurements"] == first[0]["measurements"]
     assert result(out, again[1]).shape == (40, 36, 3)
