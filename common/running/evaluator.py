@@ -51,6 +51,8 @@ class CaseEvaluator(Evaluator):
         case = dict(self.dataset[index])
         with self.mode(self.network):
             case["pred"] = self.inferer(case["image"][None].to(self.state.device), self.network)[0].cpu()
+        if not case["pred"].sum().isfinite():
+            raise ArithmeticError("the network gave NaN or infinite values")
         return dict(self.postprocessing(case))
 
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The choice of device and precision."""
 
 import torch
+from torch import nn
 
 from ..errors import Refusal
 from .options import choice
@@ -35,3 +36,9 @@ def choose_precision(precision: object, device: torch.device) -> str:
     if chosen == "auto":
         return "bfloat16" if has_bfloat16(device) else "float32"
     return chosen
+
+
+def on_device(network: nn.Module, device: object) -> nn.Module:
+    """Move `network`, with its kernels channels last. A one-channel input cannot ask for that faster layout itself."""
+    layout = torch.channels_last_3d if any(weight.ndim == 5 for weight in network.parameters()) else torch.channels_last
+    return network.to(choose_device(device), memory_format=layout)  # type: ignore[call-overload]

@@ -16,7 +16,7 @@ def flag(name: str, value: object) -> bool:
 def choice(name: str, value: object, allowed: Collection[str]) -> str:
     """The member of `allowed` that `value` spells, in any case."""
     for candidate in allowed:
-        if str(value).lower() == candidate.lower():
+        if str(value).strip().lower() == candidate.lower():
             return candidate
     raise Refusal(f"--{name} is {value!r}; give one of {', '.join(allowed)}.")
 

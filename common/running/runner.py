@@ -16,7 +16,7 @@ from ..errors import NotAScan, Refusal, causes, find_refusal, one_line
 from ..writers.writer import Writer
 from .console import describe_measurements, progress_bar
 from .evaluator import CaseEvaluator
-from .hardware import choose_precision
+from .hardware import choose_precision, on_device
 from .inputs import CaseInput, file_digest
 from .ledger import Record
 from .options import flag
@@ -52,7 +52,7 @@ class Runner(CaseEvaluator):
         super().__init__(device, dataset, network, inferer, postprocessing, val_handlers)
         self.writer, self.output_dir, self.overwrite = writer, Path(str(output_dir)), flag("overwrite", overwrite)
         load_weights(network, weights)
-        network.to(self.state.device)
+        on_device(network, self.state.device)
         metadata = json.loads(Path(bundle_root, "configs", "metadata.json").read_bytes())
         recipe = {
             "bundle": metadata["name"],
@@ -113,8 +113,6 @@ class Runner(CaseEvaluator):
             entry.update(done.entry, input=given.shown, status="skipped")
             return
         case = self.predict(index)
-        if not torch.as_tensor(case["pred"]).sum().isfinite():
-            raise ArithmeticError("the result holds NaN or infinite values")
         case["made_by"] = f"tomobundles {self._heading['bundle']} {self._heading['version']}"
         output, preview = self.writer.write(case, self._folder.stage(stem))
         entry.update(

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from ignite.engine import Engine, Events
 from monai.engines import IterationEvents, PrepareBatch, SupervisedTrainer, Trainer
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from ..errors import Refusal
-from ..running.hardware import choose_device
 from ..transforms.cases import plain
 
 
@@ -21,10 +20,6 @@ def run_trainer(trainer: Trainer) -> None:
         trainer.run()
     finally:
         torch.set_flush_denormal(False)
-
-
-def on_device(network: nn.Module, device: object) -> nn.Module:
-    return network.to(choose_device(device))
 
 
 class PrepareTargets(PrepareBatch):

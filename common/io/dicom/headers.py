@@ -19,6 +19,7 @@ _DIRECTORY_CLASS = "1.2.840.10008.1.3.10"
 _OTHER_SCANS = {"MR": "MRI", "PT": "PET", "NM": "SPECT", "US": "ultrasound", "MG": "a mammogram"}
 _OTHER_SCANS |= dict.fromkeys(("CR", "DX", "XA", "RF"), "a radiograph")
 _HOUNSFIELD_TYPES = ("", "HU", "HU_MOD", "HOUNSFIELD", "HOUNSFIELD UNIT", "HOUNSFIELD UNITS", "HOUNSFIELD_UNITS")
+_PICTURE_TYPES = ("SCREEN SAVE", "DOSE_INFO", "CT_SOM5 PROT")
 _ACQUISITION_KEYS = (
     "AcquisitionNumber",
     "TemporalPositionIndex",
@@ -76,6 +77,11 @@ def _integer(value: Any) -> int | None:
     return int(value) if _text(value).lstrip("+-").isdecimal() else None
 
 
+def _thickness_mm(value: Any) -> float:
+    """Only a lone slice has any use for it, so a missing or malformed one is no reason to refuse."""
+    return abs(float(value)) if isinstance(value, float) and value else 1.0
+
+
 def _refuse_other_kinds(path: Path, dataset: Dataset) -> None:
     modality = _text(dataset.get("Modality")).upper()
     sop_class = _text(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID"))
@@ -88,9 +94,7 @@ def _refuse_other_kinds(path: Path, dataset: Dataset) -> None:
     if "PixelData" not in dataset and (ct_class or not sop_class):
         raise DamagedFile(path, "it ends before its pixels")
     placed = "ImagePositionPatient" in dataset or "PerFrameFunctionalGroupsSequence" in dataset
-    picture = dataset.get("SamplesPerPixel", 1) != 1 or any(
-        word in image_type for word in ("SCREEN", "DOSE", "PROTOCOL")
-    )
+    picture = dataset.get("SamplesPerPixel", 1) != 1 or any(word in image_type for word in _PICTURE_TYPES)
     if picture or "PixelData" not in dataset or not (ct_class or (modality == "CT" and placed)):
         raise NotAScan(
             f"{path} is a report, a screenshot or another DICOM object that is no CT slice. Give a CT series."
@@ -135,7 +139,7 @@ def _slice(path: Path, dataset: Dataset, frame: int) -> Slice:
         position_lps=vector("ImagePositionPatient", 3),
         orientation_lps=orientation,
         pixel_spacing_mm=vector("PixelSpacing", 2),
-        thickness_mm=abs(float(get("SliceThickness") or 1)),
+        thickness_mm=_thickness_mm(get("SliceThickness")),
         slope=slope,
         intercept=intercept,
         calibrated=intercept != 0,

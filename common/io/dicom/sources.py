@@ -1,10 +1,13 @@
 """Classic single-frame CT headers for a scan's slices, whatever it was read from. Results are derived from these."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
+from pydicom.datadict import keyword_for_tag
+from pydicom.tag import BaseTag
 from pydicom.uid import CTImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
@@ -31,6 +34,7 @@ _ENHANCED_ONLY = {
     *("VolumeBasedCalculationTechnique", "AcquisitionContextSequence", "ContentQualification", "AcquisitionDuration"),
     *("ReferencedImageEvidenceSequence", "SourceImageEvidenceSequence", "ReferencedRawDataSequence"),
 }
+_EXPLICIT_LITTLE_ENDIAN = (False, True)
 _PIXEL_GROUP, _CURVE_AND_OVERLAY_GROUPS = 0x7FE0, range(0x5000, 0x6100)
 
 
@@ -38,17 +42,22 @@ def _decimals(values: Any) -> list[DSfloat]:
     return [DSfloat(float(value), auto_format=True) for value in values]
 
 
+def _is_dropped(tag: BaseTag) -> bool:
+    keyword = keyword_for_tag(tag)
+    pixels = tag.group >= _PIXEL_GROUP or tag.group in _CURVE_AND_OVERLAY_GROUPS or "PaletteColor" in keyword
+    return tag.is_private or tag.element == 0 or pixels or keyword in _ENHANCED_ONLY
+
+
 def _without_private(dataset: Dataset) -> Dataset:
     """A copy with no private tags at any depth, and no pixels or overlays, which are never parsed."""
-    public = Dataset()
-    for tag in list(dataset.keys()):
-        if tag.is_private or tag.element == 0 or tag.group >= _PIXEL_GROUP or tag.group in _CURVE_AND_OVERLAY_GROUPS:
-            continue
-        element = dataset[tag]
-        if element.keyword not in _ENHANCED_ONLY:
-            public.add_new(
-                tag, "SQ", [_without_private(item) for item in element.value]
-            ) if element.VR == "SQ" else public.add(element)
+    public, reusable = Dataset(), dataset.original_encoding == _EXPLICIT_LITTLE_ENDIAN
+    for tag in filterfalse(_is_dropped, list(dataset.keys())):
+        element = dataset.get_item(tag)
+        # An element that is already encoded as it will be written stays as bytes, which is far quicker.
+        if not reusable or element.VR in ("SQ", "UN", None):
+            element = dataset[tag]
+        public[tag] = DataElement(tag, "SQ", [*map(_without_private, element.value)]) if element.VR == "SQ" else element
+    public.set_original_encoding(*_EXPLICIT_LITTLE_ENDIAN, dataset.original_character_set)
     return public
 
 

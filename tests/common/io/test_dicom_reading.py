@@ -1,11 +1,13 @@
 import shutil
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from nibabel.affines import apply_affine
-from pydicom import dcmread
+from pydicom import dcmread, uid
+from pydicom.encaps import encapsulate
 from pydicom.uid import JPEGLSLossless, RLELossless
 from scipy.spatial.transform import Rotation
 
@@ -127,3 +129,29 @@ def test_a_link_loop_is_walked_once(tmp_path):
     (tmp_path / "a" / "up").symlink_to(tmp_path)
     (tmp_path / "again").symlink_to(tmp_path / "a")
     assert [case["name"] for case in find_scans(tmp_path)] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (
+            uid.JPEGLossless,
+            lambda hu: imagecodecs.jpeg8_encode(hu.view("u2"), lossless=True, predictor=4, bitspersample=16),
+        ),
+        (uid.JPEG2000, lambda hu: imagecodecs.jpeg2k_encode(hu, level=0, codecformat="j2k")),
+        (uid.HTJ2KLossless, lambda hu: imagecodecs.htj2k_encode(hu, reversible=True)),
+    ],
+)
+def test_signed_pixels_survive_each_codec(tmp_path, syntax, encode):
+    (file,) = write_series(tmp_path, HU[..., :1], PixelRepresentation=1, RescaleIntercept=0, BitsStored=16, HighBit=15)
+    dataset = dcmread(file)
+    dataset.add_new("PixelData", "OB", encapsulate([encode(dataset.pixel_array)]))
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.save_as(file)
+    assert np.array_equal(read_ct(file).values, HU[..., :1])
+
+
+def test_a_malformed_thickness_or_a_low_dose_image_type_is_no_obstacle(tmp_path):
+    for file in write_series(tmp_path, HU, SliceThickness="2.5", ImageType=["ORIGINAL", "PRIMARY", "AXIAL", "IDOSE"]):
+        file.write_bytes(file.read_bytes().replace(b"2.5 ", b"2,5 "))
+    assert np.array_equal(read_ct(tmp_path).values, HU)

@@ -64,3 +64,14 @@ def test_names_and_header_text_stay_inside_dicom_results(tmp_path, capsys):
     assert len({case["output"] for case in cases}) == 2
     assert PATIENT_NAME[:10].encode() not in everything
     assert PATIENT_ID.encode() not in everything
+
+
+def test_a_true_enhanced_ct_becomes_a_valid_classic_series(data, tmp_path, dicom_tools):
+    source = dcmread(next((data / "formats" / "enhanced_perfusion_map").iterdir()))
+    source.SharedFunctionalGroupsSequence[0].PixelValueTransformationSequence[0].RescaleType = "HU"
+    source.save_as(tmp_path / "a.dcm")
+    scan = read_ct(tmp_path / "a.dcm")
+    write_derived_series(tmp_path / "out", scan.values, scan, "", "")
+    assert (scan.values.min(), scan.values.max(), scan.spacing_mm[2]) == (-1024, 172, 10)
+    assert np.array_equal(read_ct(tmp_path / "out").values, scan.values)
+    assert not dciodvfy_errors(tmp_path / "out" / "00001.dcm") - dciodvfy_errors(tmp_path / "a.dcm")
