@@ -1,7 +1,7 @@
 """How near denoised CT slices (slices, X, Y) are to full-dose ones.
 
-The convention: both are clipped to a window, whose width is the data range; SSIM has a Gaussian window of 1.5 pixels,
-11 wide, wholly inside the slice; each figure is the mean over slices.
+The convention: both are clipped to a window, whose width is the data range, and stay in HU; SSIM has a Gaussian window
+of 1.5 pixels, 11 wide, wholly inside the slice; each figure is the mean over slices.
 """
 
 from statistics import fmean
@@ -35,8 +35,7 @@ def windowed_rmse(slices: Tensor, reference: Tensor, window: tuple[float, float]
 
 
 def windowed_ssim(slices: Tensor, reference: Tensor, window: tuple[float, float] = SOFT_TISSUE_WINDOW) -> float:
-    """Brightness is counted from the window's floor, as on a display."""
-    ours, theirs = (part.clamp(*window).double() - window[0] for part in (slices, reference))
+    ours, theirs = (part.clamp(*window).double() for part in (slices, reference))
     return float(
         similarity_map(ours, theirs, lambda image: _inner_gaussian(image, 1.5, 5), window[1] - window[0]).mean()
     )

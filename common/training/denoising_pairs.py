@@ -1,7 +1,8 @@
 """Training pairs for the CT denoisers: real ones, ones simulated from routine-dose scans, and phantoms.
 
-A real full-dose slice shares a quarter of the noise variance of its quarter-dose twin. Simulated targets keep that
-share too, so that both kinds of pair teach the same thing.
+A real full-dose slice shares up to a quarter of the noise variance of its quarter-dose twin, and less in a noisy scan,
+where the detector's own noise adds to the low dose alone. Simulated targets keep that share too, so that both kinds of
+pair teach the same thing.
 """
 
 import math
@@ -28,6 +29,7 @@ DOSE_FRACTION = 0.25
 _MOST_SLICES = 12
 _BODY_HU = -500
 _LOUDEST_HU = 110
+_SHARED_NOISE = ((20, 90), (0.22, 0.13))  # the added SD in HU, and the share there, as in the training pairs
 _PHANTOM_SIZE = 320
 
 
@@ -147,9 +149,10 @@ class RandNoisyPatchesd(Randomizable, MapTransform):
         elif not self.augment or (real and self.R.random() < 0.7):
             added = quarter_dose_sd
         else:
-            low = quarter_dose_sd if real else 0.8 * quarter_dose_sd
+            low = quarter_dose_sd if real else 1.1 * quarter_dose_sd
             added = low * max(_LOUDEST_HU / low, 1) ** (self.R.random() ** 2)
-        return added, max(DOSE_FRACTION - (1 - DOSE_FRACTION) * routine_sd**2 / max(added**2, 1e-6), 0)
+        shared = float(np.interp(added, *_SHARED_NOISE))
+        return added, max(shared - (1 - shared) * routine_sd**2 / max(added**2, 1e-6), 0)
 
     def _lesion(self) -> Tensor:
         centre, radii = self.R.uniform(0.35, 0.65, 2) * self.size, self.R.uniform(3, 9) * self.R.lognormal(0, 0.15, 2)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from monai.transforms import MapTransform
 from scipy import ndimage
+from scipy.special import logit
 from torch import Tensor
 
 from common.errors import Refusal
@@ -15,6 +16,7 @@ from common.io.ct import read_volume_file, slice_indices
 from common.io.orientation import on_grid_of
 from common.io.volume import Volume, shear_of, spacing_of
 from common.metrics.segmentation import score_mask
+from common.running.options import number
 from common.running.report import finite
 from common.simulation.abdomen_scan import liver_scan
 from common.transforms.cases import Case, copy_case, placed, plain
@@ -95,11 +97,13 @@ class KeepLiverd(MapTransform):
     Args:
         opening_voxels: the radius of the disc; 0 for no opening.
         one_piece: False keeps every piece and hole, as the paper does.
+        threshold: the probability above which a voxel is liver.
     """
 
-    def __init__(self, opening_voxels: int, one_piece: bool = True) -> None:
+    def __init__(self, opening_voxels: int, one_piece: bool = True, threshold: float = 0.5) -> None:
         super().__init__("pred")
         self.opening_voxels, self.one_piece = opening_voxels, one_piece
+        self.least_logit = float(logit(number("threshold", threshold, 0.01, 0.99)))
 
     @staticmethod
     def _liver(mask: np.ndarray, probability: np.ndarray, at_edge: np.ndarray, voxel_ml: float) -> np.ndarray:
@@ -120,14 +124,14 @@ class KeepLiverd(MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Case:
         case = copy_case(data)
-        logits = plain(case["pred"])[0].cpu().float().clamp(-_SURE_LOGIT, _SURE_LOGIT)
+        logits = (plain(case["pred"])[0].cpu().float() - self.least_logit).clamp(-_SURE_LOGIT, _SURE_LOGIT)
         for box in ndimage.find_objects((logits > 0).numpy().view(np.uint8)):
             inside = logits[box]
             found = (inside > 0).numpy()
             liver = opened(found, self.opening_voxels) if self.opening_voxels else found
             if self.one_piece:
                 voxel_ml = float(np.prod(spacing_of(case["image"].affine))) / 1000
-                liver = self._liver(liver, inside.sigmoid().numpy(), case["grid"].edge()[box].numpy(), voxel_ml)
+                liver = self._liver(liver, (inside + self.least_logit).sigmoid().numpy(), case["grid"].edge()[box].numpy(), voxel_ml)
             changed = torch.from_numpy(liver != found)
             inside[changed] = torch.where(torch.from_numpy(liver), _SURE_LOGIT, -_SURE_LOGIT)[changed]
         case["pred"] = logits[None]

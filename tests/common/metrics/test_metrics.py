@@ -44,7 +44,7 @@ def test_shrinkage_shows_in_the_slope_and_in_the_strong_sources():
 def test_ct_metrics_are_scikit_images_and_sewars():
     truth = 900 * gaussian(white(1, 96, 80), 2, (1, 1))
     noisy = truth + 25 * white(1, 96, 80, seed=1)
-    ours, theirs = (part[0].clamp(-160, 240).double().numpy() + 160 for part in (noisy, truth))
+    ours, theirs = (part[0].clamp(-160, 240).double().numpy() for part in (noisy, truth))
     scores = ct_quality.score_slices(noisy, truth)
     assert scores["psnr_db"] == pytest.approx(peak_signal_noise_ratio(theirs, ours, data_range=400), abs=1e-3)
     assert scores["rmse_hu"] == pytest.approx(sewar.rmse(theirs, ours), rel=1e-4)
