@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-deployed lint
 
 demo: .venv/installed
 	for bundle in bundles/*/; do $(BIN)/python -m monai.bundle run --config_file $${bundle}configs/inference.json || exit 1; done
 
 test: .venv/installed
 	$(BIN)/python -m pytest
+
+test-deployed: .venv/installed
+	$(BIN)/python -m pytest tests/deployed
 
 lint: .venv/installed
 	$(BIN)/ruff check .

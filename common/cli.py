@@ -1,38 +1,110 @@
 """The `tomobundles` command: `python -m monai.bundle run`, with the installed bundles' paths filled in."""
 
+import inspect
 import runpy
 import sys
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import fire
 
-_HERE = Path(__file__).parent
-# The wheel holds the bundles inside this package; a checkout has them beside it.
-BUNDLES = _HERE / "bundles" if (_HERE / "bundles").is_dir() else _HERE.parent / "bundles"
+from .catalogue import bundle_names, bundle_path, config_files, describe_options, read_config
+from .errors import Refusal
+from .monai_label.app import make_label_app, serve
+from .packing import pack_bundle
+
+_CONFIGS = {"run": ("inference",), "evaluate": ("inference", "evaluate"), "train": ("train",)}
 
 
-def list_bundles() -> list[str]:
-    """List the bundles."""
-    return sorted(config.parents[1].name for config in BUNDLES.glob("*/configs/inference.json"))
-
-
-def path(name: str) -> str:
-    """Print a bundle's folder."""
-    if name not in list_bundles():
-        sys.exit(f"There is no bundle {name}; give one of {', '.join(list_bundles())}.")
-    return str(BUNDLES / name)
-
-
-@fire.decorators.SetParseFn(str)  # type: ignore[untyped-decorator]
-def run(name: str, *scans: str, **options: str) -> None:
-    """Run a bundle on a scan or a folder of scans or, with none, on its phantom. Its card lists the options."""
-    if len(scans) + ("dataset_dir" in options) > 1:
-        sys.exit("More than one input was given. Give one scan, or the folder that holds them all.")
-    options |= {"dataset_dir": scans[0]} if scans else {}
-    config = Path(path(name), "configs", "inference.json")
-    sys.argv[1:] = ["run", f"--config_file={config}", *(f"--{key}={value}" for key, value in options.items())]
+def _run_bundle(name: str, configs: Sequence[str], inputs: Sequence[str], options: dict[str, str]) -> None:
+    if len(inputs) > 1:
+        raise Refusal("More than one input was given. Give one scan, or the folder that holds them all.")
+    for given in inputs:
+        listed = configs != _CONFIGS["run"] and Path(given).suffix.lower() in (".json", ".csv", ".tsv", ".txt")
+        if options.setdefault("datalist" if listed else "dataset_dir", given) != given:
+            raise Refusal(f"{given} and --{'datalist' if listed else 'dataset_dir'} were both given. Give one of them.")
+    files = config_files(name, *configs, variant=options.pop("variant", None))
+    sys.argv[1:] = ["run", f"--config_file={files}", *(f"--{key}={value}" for key, value in options.items())]
+    warnings.filterwarnings("ignore", "parsing config_file")  # MONAI's caution against configs from strangers
     runpy.run_module("monai.bundle", run_name="__main__", alter_sys=True)
 
 
+def list_bundles() -> None:
+    """list: name the bundles."""
+    print(*bundle_names(), sep="\n")
+
+
+def path(name: str) -> None:
+    """path NAME: print a bundle's folder."""
+    print(bundle_path(name))
+
+
+def run(name: str, *scans: str, **options: str) -> None:
+    """run NAME [SCANS]: run on a scan, a DICOM folder or a tree of them or, with none, on a generated phantom."""
+    _run_bundle(name, _CONFIGS["run"], scans, options)
+
+
+def evaluate(name: str, *data: str, **options: str) -> None:
+    """evaluate NAME DATA: run on a folder or a datalist, and score each result against its reference."""
+    _run_bundle(name, _CONFIGS["evaluate"], data, options)
+
+
+def train(name: str, *data: str, **options: str) -> None:
+    """train NAME DATA: fine-tune the shipped weights on a folder or a datalist. The same command resumes."""
+    if "variant" not in options:
+        options.setdefault("initial_weights", str(bundle_path(name) / "models" / "model.pt"))
+    _run_bundle(name, ("train", "multi_gpu_train"), data, options)
+
+
+def pack(*names: str, output_dir: str = "dist") -> None:
+    """pack [NAME ...] [--output_dir dist]: zip each bundle for the Model Zoo, needing nothing of ours installed."""
+    for name in names or bundle_names():
+        print(pack_bundle(name, Path(output_dir)))
+
+
+def label_app(folder: str, studies: str | None = None, port: str = "8000") -> None:
+    """label-app FOLDER [--studies DIR] [--port 8000]: set up MONAI Label there and, given studies, start it."""
+    make_label_app(Path(folder))
+    if studies is None:
+        print(f"Ready. Start it with: tomobundles label-app {folder} --studies DIR")
+    else:
+        serve(Path(folder), Path(studies), port)
+
+
+_COMMANDS: dict[str, Callable[..., Any]] = {
+    "list": list_bundles,
+    "path": path,
+    "run": run,
+    "evaluate": evaluate,
+    "train": train,
+    "pack": pack,
+    "label-app": label_app,
+}
+
+
+def _help(words: Sequence[str]) -> str:
+    """Fire's own help cannot know the options that a bundle's configs declare."""
+    commands = [word for word in words[:1] if word in _COMMANDS] or list(_COMMANDS)
+    lines = [f"tomobundles {inspect.getdoc(_COMMANDS[command])}" for command in commands]
+    command = "run" if len(commands) > 1 else commands[0]
+    for name in ([word for word in words[1:2] if word in bundle_names()] or bundle_names()) * (command in _CONFIGS):
+        variants = ", ".join(sorted(file.stem for file in bundle_path(name).glob("configs/variants/*.json")))
+        options = describe_options(name, *_CONFIGS[command]) | {"variant": f"untrained: {variants}"}
+        lines += ["", f"{command} {name}: {read_config(name, 'metadata')['description']}"]
+        lines += [f"  --{key:<16} {meaning}" for key, meaning in options.items()]
+    return "\n".join(lines)
+
+
 def main() -> None:
-    fire.Fire({"list": list_bundles, "path": path, "run": run}, name="tomobundles")
+    words = sys.argv[1:]
+    if not words or {"--help", "-h"}.intersection(words):
+        print(_help(words))
+        return
+    try:
+        # Fire would turn a folder such as 2024_01 into a number.
+        commands = {name: fire.decorators.SetParseFn(str)(command) for name, command in _COMMANDS.items()}
+        fire.Fire(commands, name="tomobundles")
+    except Refusal as refusal:
+        sys.exit(str(refusal))

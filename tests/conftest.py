@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -32,3 +33,14 @@ def data(request):
 def dicom_tools(request):
     if not (shutil.which("dciodvfy") and shutil.which("dcm2niix")):
         _lacking(request, "dciodvfy and dcm2niix")
+
+
+@pytest.fixture
+def random_vgg(monkeypatch):
+    """Weights of VGG-19's shapes in place of ImageNet's, which would be half a gigabyte to fetch."""
+    widths = [3, 64, 64, 128, 128, *[256] * 4, *[512] * 8]
+    convolutions = [
+        (torch.randn(outputs, inputs, 3, 3) / (2 * inputs**0.5), torch.zeros(outputs))
+        for inputs, outputs in zip(widths, widths[1:], strict=False)
+    ]
+    monkeypatch.setattr("edgan_losses.download_vgg", lambda _: convolutions)

@@ -1,8 +1,10 @@
 """Running bundles in this process, and making small scans for them."""
 
 import json
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import nibabel
@@ -16,11 +18,23 @@ from common import Refusal
 
 ROOT = Path(__file__).parents[1]
 BUNDLES = sorted(path.name for path in (ROOT / "bundles").iterdir())
+DENOISERS = ("mdcnn", "attunet", "edgan")
 PATIENT_NAME, PATIENT_ID = "Secretname^Given", "SECRET-ID-77"
 
 
 def configs(bundle, *names):
     return [str(ROOT / "bundles" / bundle / "configs" / f"{name}.json") for name in names]
+
+
+def variants_of(bundle):
+    return sorted(path.stem for path in (ROOT / "bundles" / bundle).glob("configs/variants/*.json"))
+
+
+def python(*arguments, cwd, **environment):
+    """Run Python in a process of its own, which finds this checkout."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
 
 
 def _as_typed(options):

@@ -19,7 +19,7 @@ from pydicom import dcmread
 from pydicom.uid import generate_uid
 from skimage.filters import frangi
 
-from common.cli import BUNDLES
+from common.catalogue import BUNDLES
 from common.filters.resampling import interpolation_matrix
 from common.filters.separable import along_axis
 from common.filters.vesselness import VEIN_SCALES_MM, vein_mask

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Refusal, one_line
+from ..options import choice, number, numbers
 from ..physics.field_units import FIELD_UNITS, units_per_ppm
-from ..running.options import choice, number, numbers
 from .files import split_name
 
 _LONGEST_ECHO_S = 0.2

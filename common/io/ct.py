@@ -11,6 +11,7 @@ from .acquisition import read_sidecar
 from .ct_values import check_hounsfield
 from .dicom.stack import DicomStack
 from .files import split_name
+from .find_scans import the_one_scan
 from .nifti import NIFTI_SUFFIXES, read_nifti
 from .orientation import Reorientation
 from .volume import Volume
@@ -18,8 +19,10 @@ from .volume import Volume
 _THICKER = 1.05
 
 
-def read_volume_file(path: str | Path) -> Volume:
+def read_volume_file(path: str | Path | Volume) -> Volume:
     """A NIfTI, NRRD or MetaImage file, whatever its values mean."""
+    if isinstance(path, Volume):
+        return path
     if split_name(Path(path))[1] in NIFTI_SUFFIXES:
         return read_nifti(path)
     from .itk_formats import read_with_itk  # ITK takes seconds to start.
@@ -27,12 +30,20 @@ def read_volume_file(path: str | Path) -> Volume:
     return read_with_itk(Path(path))
 
 
-def read_ct(source: Any) -> Volume:
-    """The scan in HU at `source`: a volume file, a `DicomStack`, or a DICOM file or folder that holds one scan."""
-    if not isinstance(source, DicomStack) and not (split_name(Path(source))[1] and not Path(source).is_dir()):
-        from .find_scans import the_one_scan
+def locate_scan(source: Any) -> Volume | DicomStack | Path:
+    """`source` itself or, if it is a DICOM file or a folder, the one scan there."""
+    if isinstance(source, Volume | DicomStack):
+        return source
+    path = Path(source)
+    return path if split_name(path)[1] and not path.is_dir() else the_one_scan(path)
 
-        source = the_one_scan(Path(source))
+
+def read_ct(source: Any) -> Volume:
+    """The scan in HU at `source`: a file, a folder that holds one scan, a `DicomStack` or a `Volume`."""
+    source = locate_scan(source)
+    if isinstance(source, Volume):
+        check_hounsfield(source, calibrated=False)
+        return source
     if isinstance(source, DicomStack):
         from .dicom.reading import read_stack  # The NIfTI path must work without pydicom 3.
 

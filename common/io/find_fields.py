@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..console import say_left_out
 from ..errors import Refusal
-from ..running.ledger import without_results
-from ..running.options import choice
+from ..options import choice
 from .acquisition import sidecar_of
-from .datalist import read_datalist
+from .datalist import datalist_of, read_split
 from .files import case_name, split_name, walk
 from .find_echoes import find_echo_scans
+from .ledger import without_results
 from .nifti import NIFTI_SUFFIXES
 
 DEMO_SEED = 0
@@ -95,11 +96,11 @@ def find_fields(
     return [{"phantom": DEMO_SEED, "from_phase": from_phase, "name": "phantom_phase" if from_phase else "phantom"}]
 
 
-def find_labelled_fields(datalist: _Path, split: str, **options: _Path) -> list[dict[str, Any]]:
+def find_labelled_fields(datalist: _Path, split: str | None, **options: _Path) -> list[dict[str, Any]]:
     """The cases of a datalist's `split`, or of `find_fields`, each of which must have a reference map."""
-    if datalist is not None:
-        listed = read_datalist(datalist, [split], ("mask", "label"), options["dataset_dir"])
-        return [_case(Path(case["image"]), case) for case in listed]
+    if listed := datalist_of(datalist, options["dataset_dir"]):
+        cases = read_split(listed, split, ("mask", "label"), options["dataset_dir"])
+        return [_case(Path(case["image"]), case) for case in cases]
     cases = find_fields(**options)
     for case in cases:
         if "image" in case and "label" not in case:
@@ -108,3 +109,12 @@ def find_labelled_fields(datalist: _Path, split: str, **options: _Path) -> list[
                 "Give --label, or name it like the field with 'cosmos' for 'field'."
             )
     return cases
+
+
+def with_cosmos(root: Path) -> list[dict[str, Any]]:
+    """The tissue fields under `root` that have a reference map named after them."""
+    cases = _search(root, None, dict.fromkeys(("mask", "magnitude", "label")))
+    if labelled := [case for case in cases if "label" in case]:
+        say_left_out([case for case in cases if "label" not in case], "no reference map")
+        return labelled
+    raise Refusal(f"{root} holds no field with a reference map. Name each like its field, with 'cosmos' for 'field'.")

@@ -6,24 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..console import progress_bar
 from ..errors import NotAScan, Refusal
-from ..running.console import progress_bar
-from ..running.ledger import without_results
-from .datalist import read_datalist
 from .dicom.stack import DicomStack
 from .files import case_name, detached_data, split_name, walk
+from .ledger import without_results
 
 DEMO_SEED = 0
 _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".7z", ".rar")
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-# How a label's path differs from its scan's in the Decathlon, nnU-Net, LiTS and most home-made folders.
-_LABEL_PATHS = (
-    (r"images(Tr|Ts|)/([^/]*?)(_0000)?$", r"labels\1/\2"),
-    (r"volume(-\d+)$", r"segmentation\1"),
-    (r"_low$", "_full"),
-    (r"$", "_label"),
-)
 _Path = str | Path | None
 
 
@@ -108,34 +100,3 @@ def the_one_scan(root: Path) -> DicomStack | Path:
     if len(cases) > 1:
         raise Refusal(f"{root} holds {len(cases)} scans where one is wanted. Give each a folder of its own.")
     return cases[0]["image"]
-
-
-def _with_labels(cases: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    def stem(path: Path) -> str:
-        return path.absolute().with_name(split_name(path)[0]).as_posix()
-
-    files = {stem(case["image"]): case for case in cases if isinstance(case["image"], Path)}
-    # LiTS comes with its scans and its labels in any number of folders.
-    by_name = {Path(key).name: case for key, case in files.items() if Path(key).name.startswith("segmentation-")}
-    labelled = []
-    for key, case in files.items():
-        wanted = [re.sub(pattern, replacement, key) for pattern, replacement in _LABEL_PATHS if re.search(pattern, key)]
-        if label := next(filter(None, (files.get(path) or by_name.get(Path(path).name) for path in wanted)), None):
-            labelled.append({**case, "label": label["image"]})
-    return labelled
-
-
-def find_labelled_scans(datalist: _Path, dataset_dir: _Path, split: str, label: _Path = None) -> list[dict[str, Any]]:
-    """Scans with their references: a datalist's `split`, one scan and its `label`, or a public set's folder."""
-    if label is not None:
-        if dataset_dir is None:
-            raise Refusal("--label was given without a scan. Give the scan as --dataset_dir.")
-        root = Path(str(dataset_dir))
-        return [{"image": the_one_scan(root), "name": case_name(root, root), "label": Path(label)}]
-    if datalist is None and dataset_dir is None:
-        return find_scans(None)
-    if datalist is not None or Path(str(dataset_dir), "datalist.json").is_file():
-        return read_datalist(datalist or Path(str(dataset_dir), "datalist.json"), [split], ("label",), dataset_dir)
-    if labelled := _with_labels(find_scans(dataset_dir)):
-        return labelled
-    raise Refusal(f"{dataset_dir} holds no scan with a reference that is named after it. Give --datalist or --label.")

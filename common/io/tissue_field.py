@@ -20,7 +20,9 @@ FEWEST_SLICES = 8
 _LARGEST_MEDIAN_PPM, _LARGEST_USUAL_MEDIAN_PPM, _SMALLEST_PEAK_PPM = 0.06, 0.025, 0.004
 
 
-def read_mri(path: str | Path, frames: bool = False) -> Volume:
+def read_mri(path: str | Path | Volume, frames: bool = False) -> Volume:
+    if isinstance(path, Volume):
+        return path
     if Path(path).exists() and split_name(Path(path))[1] not in NIFTI_SUFFIXES:
         raise Refusal(f"{path} is not a NIfTI file (.nii or .nii.gz). Convert it, with dcm2niix for instance.")
     return read_nifti(path, frames)

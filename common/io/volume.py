@@ -29,6 +29,9 @@ class Volume:
     doubt: str | None = None
     warnings: list[str] = field(default_factory=list)
 
+    def __str__(self) -> str:
+        return self.path
+
     @property
     def spacing_mm(self) -> tuple[float, ...]:
         return spacing_of(self.affine_ras)

@@ -1,25 +1,36 @@
-"""RED-CNN (Chen et al., IEEE TMI 2017), the baseline of all three denoising papers."""
+"""RED-CNN (Chen et al., IEEE TMI 2017): the baseline of all three denoising papers, and edgan's generator."""
+
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from .hu_scale import HuScale, start_as_no_change
+
 
 class RedCnn(nn.Module):
-    """Five unpadded convolutions and five transposed ones, with three shortcuts, on slices (batch, 1, X, Y) in HU."""
+    """Convolutions and their transposed mirrors, with a shortcut every second layer, on slices (batch, 1, X, Y) in HU.
 
-    def __init__(self, width: int = 96) -> None:
+    The defaults are the published network's, which also ends in a ReLU, to keep its scale of 0 to 1.
+    """
+
+    def __init__(self, widths: Sequence[int] = (96,) * 5, kernel: int = 5, padding: int = 0) -> None:
         super().__init__()
-        self.floor_hu, self.range_hu = -1024.0, 4096.0
-        self.encoder = nn.ModuleList(nn.Conv2d(width if depth else 1, width, 5) for depth in range(5))
-        self.decoder = nn.ModuleList(nn.ConvTranspose2d(width, width if depth < 4 else 1, 5) for depth in range(5))
+        steps = list(zip([1, *widths], widths, strict=False))
+        self.scale = HuScale()
+        self.encoder = nn.ModuleList(nn.Conv2d(outer, inner, kernel, padding=padding) for outer, inner in steps)
+        self.decoder = nn.ModuleList(
+            nn.ConvTranspose2d(inner, outer, kernel, padding=padding) for outer, inner in steps[:0:-1]
+        )
+        self.noise = nn.ConvTranspose2d(widths[0], 1, kernel, padding=padding)
+        start_as_no_change(self)
 
     def forward(self, hu: Tensor) -> Tensor:
-        features = (hu - self.floor_hu) / self.range_hu
+        features = self.scale(hu)
         shortcuts: list[Tensor] = []
-        for depth, convolution in enumerate(self.encoder):
-            if depth % 2 == 0:
-                shortcuts.append(features)
-            features = convolution(features).relu()
-        for depth, convolution in enumerate(self.decoder):
-            features = convolution(features)
-            features = (features + shortcuts.pop() if depth % 2 == 0 else features).relu()
-        return features.float() * self.range_hu + self.floor_hu
+        for convolution in self.encoder:
+            shortcuts.append(features)
+            features = convolution(features).relu_()
+        for convolution in self.decoder:
+            features, shortcut = convolution(features), shortcuts.pop()
+            features = (features.add_(shortcut) if len(shortcuts) % 2 == 0 else features).relu_()
+        return hu - self.scale.noise_unit_hu * self.noise(features).float()

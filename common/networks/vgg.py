@@ -8,6 +8,9 @@ from torch import nn
 
 from ..errors import Refusal, one_line
 
+_WIDTHS = (64, 128, 256, 512, 512)
+_DEPTHS = {13: (2, 2, 3, 3, 3), 16: (2, 2, 4, 4, 4)}
+
 
 def vgg_module(
     inputs: int, outputs: int, convolutions: int, kernel: Sequence[int], batch_norm: bool = False
@@ -54,3 +57,13 @@ def load_vgg(modules: nn.Module, convolutions: Sequence[tuple[torch.Tensor, torc
     for layer, (weight, bias) in zip(layers, convolutions, strict=True):
         laid_out = weight.movedim(1, -1) if layer.weight.shape[1] != weight.shape[1] else weight
         layer.load_state_dict({"weight": laid_out.reshape(layer.weight.shape), "bias": bias})
+
+
+def vgg_features(convolutions: Sequence[tuple[torch.Tensor, torch.Tensor]], modules: int) -> nn.Sequential:
+    """The first `modules` of VGG-16 or VGG-19, whichever `convolutions` are from, with pooling between them."""
+    depths = _DEPTHS[len(convolutions)][:modules]
+    features = nn.Sequential()
+    for inputs, outputs, depth in zip((3, *_WIDTHS), _WIDTHS, depths, strict=False):
+        features.extend(nn.Sequential(vgg_module(inputs, outputs, depth, (3, 3)), nn.MaxPool2d(2)))
+    load_vgg(features, convolutions[: sum(depths)])
+    return features[:-1]

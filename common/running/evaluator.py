@@ -1,7 +1,6 @@
 """Taking whole cases through a bundle, one at a time."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,18 +9,8 @@ from monai.data import Dataset
 from monai.engines import Evaluator
 from torch import nn
 
-from ..transforms.cases import Case
+from ..transforms.cases import Case, mean_measurements
 from .hardware import choose_device
-
-
-def mean_measurements(cases: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """The mean of each numeric measurement, over the cases that have it."""
-    columns: dict[str, list[float]] = {}
-    for measurements in cases:
-        for name, value in measurements.items():
-            if isinstance(value, float):
-                columns.setdefault(name, []).append(value)
-    return {name: fmean(values) for name, values in columns.items()}
 
 
 class CaseEvaluator(Evaluator):

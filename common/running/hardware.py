@@ -1,18 +1,22 @@
 """The choice of device and precision."""
 
+import os
+
 import torch
 from torch import nn
 
 from ..errors import Refusal
-from .options import choice
+from ..options import choice
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 def choose_device(device: object = "auto") -> torch.device:
-    """The device that `--device` names, or CUDA when it is present."""
+    """The device that `--device` names, or CUDA when it is present. Each rank of `torchrun` takes a GPU of its own."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(device).lower() == "cuda" and "LOCAL_RANK" in os.environ:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         chosen = torch.device(str(device).lower())
         torch.zeros(1, device=chosen).cpu()

@@ -7,8 +7,8 @@ import torch
 from monai.inferers import Inferer
 from torch import Tensor
 
+from ..options import choice
 from .hardware import PRECISIONS, choose_precision
-from .options import choice
 
 
 class AutocastInferer(Inferer):

@@ -35,6 +35,7 @@ class CaseInput:
     name: str
     source: str
     files: list[Path]
+    _digest: str | None = None
 
     @classmethod
     def of(cls, case: Mapping[str, Any]) -> "CaseInput":
@@ -50,5 +51,7 @@ class CaseInput:
         return cls(str(path), case.get("name") or split_name(path)[0], source, files)
 
     def content_digest(self) -> str:
-        parts = [file_digest(file) for file in self.files] or [self.source]
-        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+        if self._digest is None:
+            parts = [file_digest(file) for file in self.files] or [self.source]
+            self._digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()
+        return self._digest

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..errors import Refusal
-from .ledger import LEDGER_FOLDER, Record, read_records, size_of, write_record
+from ..io.ledger import LEDGER_FOLDER, Record, read_records, size_of, write_record
 
 _REMEDY = "Give --overwrite True to replace it, or another --output_dir."
 
@@ -22,12 +22,15 @@ def _remove(path: Path) -> None:
 
 
 class OutputFolder:
-    """Names, checks and places the results of one run. `inputs` are the resolved paths that must never be written."""
+    """Names, checks and places the results of one run. `inputs` are the resolved paths that must never be written.
 
-    def __init__(self, path: Path, overwrite: bool, inputs: Collection[Path]) -> None:
+    Each `worker` of a shared run has one of these. All claim every case, in one order, and so agree on the names.
+    """
+
+    def __init__(self, path: Path, overwrite: bool, inputs: Collection[Path], worker: int) -> None:
         self.path, self.overwrite = path, overwrite
         self._protected = {holder for file in inputs for holder in (file, file.parent)}
-        self._staging = path / LEDGER_FOLDER / ".staging"
+        self._staging = path / LEDGER_FOLDER / ".staging" / str(worker)
         self._claimed: set[str] = set()
         # Keys are case-folded, since on macOS and Windows a.png and A.png are one file.
         self.records: dict[str, Record] = {}
@@ -45,20 +48,23 @@ class OutputFolder:
         except OSError as error:
             raise Refusal(f"{self.path} cannot be written ({error.strerror}). Give another --output_dir.") from None
         try:
-            self.records = {record.stem.casefold(): record for record in read_records(self.path)}
             yield
         finally:
-            _remove(self._staging)
+            shutil.rmtree(self._staging.parent, ignore_errors=True)
             lock.release()
 
-    def claim(self, stem_for: Callable[[str], str], source: str, content: str) -> str:
+    def read(self) -> None:
+        self.records = {record.stem.casefold(): record for record in read_records(self.path)}
+
+    def claim(self, stem_for: Callable[[str], str], source: str, content: Callable[[], str]) -> str:
         """A stem that no other input has, in this run or an earlier one. `stem_for` takes "", "_2", "_3" and so on."""
         for number in count(1):
             stem = stem_for(f"_{number}" if number > 1 else "")
             record = self.records.get(stem.casefold())
             # An input that has moved is known by its content.
-            ours = record is None or source == record.source or content == record.content
-            if ours and stem.casefold() not in self._claimed:
+            if stem.casefold() not in self._claimed and (
+                record is None or source == record.source or content() == record.content
+            ):
                 break
         self._claimed.add(stem.casefold())
         return stem

@@ -1,7 +1,6 @@
 """report.json: what became of each case of a run."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from ..errors import Refusal
 from ..io.atomic import write_json
-from .evaluator import mean_measurements
+from ..transforms.cases import mean_measurements
 
 REPORT_FORMAT = 1
 DONE, UNDONE = ("ok", "skipped"), ("refused", "failed")
@@ -26,11 +25,6 @@ def new_entry(shown: str) -> dict[str, Any]:
         "seconds": 0.0,
         "measurements": {},
     }
-
-
-def finite(measurements: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN, so a figure that is undefined becomes null."""
-    return {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in measurements.items()}
 
 
 class Report:

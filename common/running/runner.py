@@ -3,6 +3,8 @@
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,16 +14,18 @@ from monai.data import Dataset
 from torch import nn
 from tqdm import tqdm
 
+from ..console import describe_measurements, progress_bar, say
 from ..errors import NotAScan, Refusal, causes, find_refusal, one_line
+from ..io.ledger import Record
+from ..options import flag
+from ..transforms.cases import finite
 from ..writers.writer import Writer
-from .console import describe_measurements, progress_bar
 from .evaluator import CaseEvaluator
 from .hardware import choose_precision, on_device
 from .inputs import CaseInput, file_digest
-from .ledger import Record
-from .options import flag
 from .output_folder import OutputFolder
-from .report import DONE, UNDONE, Report, finite, new_entry
+from .report import DONE, UNDONE, Report, new_entry
+from .sharing import Workers
 from .weights import load_weights
 
 _CASES_PRINTED = 10
@@ -71,25 +75,42 @@ class Runner(CaseEvaluator):
         if not self._inputs:
             raise Refusal("There are no cases to run. Give --dataset_dir a scan, or a folder of them.")
         if any("phantom" in case for case in self.dataset.data):
-            tqdm.write(
+            say(
                 f"No input was given, so {self._heading['bundle']} runs on a generated phantom "
                 "and is scored against its truth."
             )
         files = [file.resolve() for case in self._inputs for file in case.files]
-        self._folder = OutputFolder(self.output_dir, self.overwrite, files)
+        self._workers = Workers()
+        self._folder = OutputFolder(self.output_dir, self.overwrite, files, self._workers.own)
         self._report = Report(self.output_dir, self._heading)
         if not self.overwrite:
             self._report.refuse_to_replace_another(self.writer.summaries)
-        with self._folder.locked(), progress_bar(self._heading["bundle"], len(self._inputs), "case") as self._bar:
+        with (
+            self._workers.holding(self._folder, [case.name for case in self._inputs]),
+            progress_bar(self._heading["bundle"], len(self._inputs), "case") as self._bar,
+        ):
             self._reported_at = time.monotonic()
             try:
                 super().run(global_epoch)
+                self._report.cases = self._workers.in_turn(self._report.cases)
             finally:
                 self._write_report()
-        self._conclude()
+        if self._workers.own == 0:
+            self._conclude()
         return self._report.cases
 
+    def _claim(self, index: int) -> str:
+        if problem := self.dataset.data[index].get("problem"):
+            raise problem
+        given = self._inputs[index]
+        return self._folder.claim(partial(self.writer.stem, given.name), given.source, given.content_digest)
+
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
+        self._bar.update(batchdata - self._bar.n)
+        if not self._workers.takes(batchdata):
+            with suppress(Refusal):
+                self._claim(batchdata)
+            return {}
         started, entry = time.monotonic(), new_entry(self._inputs[batchdata].shown)
         try:
             self._process(batchdata, entry, started)
@@ -104,11 +125,8 @@ class Runner(CaseEvaluator):
         return entry
 
     def _process(self, index: int, entry: dict[str, Any], started: float) -> None:
-        if problem := self.dataset.data[index].get("problem"):
-            raise problem
-        given = self._inputs[index]
+        stem, given = self._claim(index), self._inputs[index]
         content = given.content_digest()
-        stem = self._folder.claim(lambda copy: self.writer.stem(given.name, copy), given.source, content)
         if done := self._folder.finished(stem, content, self._recipe):
             entry.update(done.entry, input=given.shown, status="skipped")
             return
@@ -133,7 +151,6 @@ class Runner(CaseEvaluator):
         return {"status": "failed", "message": f"{shown} failed with {type(cause).__name__}: {one_line(cause)}."}
 
     def _print(self, entry: Mapping[str, Any]) -> None:
-        self._bar.update()
         if len(self._inputs) > _CASES_PRINTED or entry["status"] in UNDONE:
             return
         if entry["status"] == "ignored":
@@ -147,6 +164,8 @@ class Runner(CaseEvaluator):
         tqdm.write("\n  ".join(filter(None, lines + [f"warning: {warning}" for warning in entry["warnings"]])))
 
     def _write_report(self) -> None:
+        if self._workers.own > 0:
+            return
         earlier = self._folder.earlier_entries()
         try:
             self._report.write(earlier)

@@ -1,4 +1,4 @@
-"""Loading weights, strictly."""
+"""Saving weights, and loading them strictly."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..errors import Refusal
+from ..io.atomic import replacing
 
 
 def read_torch_file(path: Path) -> Mapping[str, Any]:
@@ -40,3 +41,8 @@ def load_weights(network: nn.Module, path: str | Path | None) -> None:
     if not all(value.isfinite().all() for value in state.values()):
         raise Refusal(f"{path}: these weights hold NaNs, so their training diverged. Give other weights.")
     network.load_state_dict(state)
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    with replacing(path) as draft:
+        torch.save({key: value.cpu().contiguous() for key, value in network.state_dict().items()}, draft)

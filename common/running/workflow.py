@@ -10,7 +10,7 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +24,8 @@ _REFERENCE = re.compile(r"[@%](\w+)")
 _ALWAYS_KNOWN = {"_meta_", "imports", "tracking", "tracking_uri", "experiment_name", "run_name", "workflow_type"}
 
 
-def _running(kind: type[_T]) -> _T | None:
+def running(kind: type[_T]) -> _T | None:
+    """The nearest object of `kind` with a method on the call stack."""
     frame = inspect.currentframe()
     while frame is not None:
         if isinstance(owner := frame.f_locals.get("self"), kind):
@@ -33,13 +34,13 @@ def _running(kind: type[_T]) -> _T | None:
     return None
 
 
-def _from_command_line() -> bool:
+def from_command_line() -> bool:
     return getattr(sys.modules["__main__"].__spec__, "name", None) == "monai.bundle.__main__"
 
 
 def find_bundle_root() -> str:
     """The folder of the bundle whose config is running."""
-    workflow = _running(ConfigWorkflow)
+    workflow = running(ConfigWorkflow)
     return str(workflow.config_root_path.resolve().parent) if workflow else "."
 
 
@@ -54,7 +55,7 @@ def import_scripts(bundle_root: str) -> None:
 
 def describe_settings(components: Sequence[str], but: Sequence[str] = ()) -> dict[str, Any]:
     """The options that `components` read, and a digest of all their config, overlays and overrides included."""
-    parser = _running(ConfigParser)
+    parser = running(ConfigParser)
     config = parser.get() if parser else {}
     reached: dict[str, Any] = {}
     pending = list(components)
@@ -63,6 +64,8 @@ def describe_settings(components: Sequence[str], but: Sequence[str] = ()) -> dic
         if key in config and key not in reached and key not in (*but, "bundle_root", "scripts", "device"):
             reached[key] = config[key]
             pending += _REFERENCE.findall(json.dumps(config[key], default=str))
+    if parser:  # An option whose default is an expression counts by its value.
+        reached |= {key: parser.get_parsed_content(key) for key, value in reached.items() if str(value)[:1] == "$"}
     text = json.dumps(reached, sort_keys=True, default=str)
     options = {key: value for key, value in json.loads(text).items() if not isinstance(value, dict)}
     # 1 and 1.0 are one setting.
@@ -79,7 +82,8 @@ def _restore_typed_paths(parser: ConfigParser, keys: Sequence[str]) -> None:
             raise Refusal(f"--{key} needs a path after it.")
         if value is None or isinstance(value, dict | Path) or (isinstance(value, str) and value[:1] in ("$", "@")):
             continue
-        text = typed.get(key, str(value)) if _from_command_line() else str(value)
+        text = str(value) if Path(str(value)).exists() else str(value).replace("::", "#")
+        text = typed.get(key, text) if from_command_line() else text
         if not text:
             raise Refusal(f"--{key} is empty; give a path.")
         if text != value or "#" in text or text.startswith("~"):
@@ -87,14 +91,15 @@ def _restore_typed_paths(parser: ConfigParser, keys: Sequence[str]) -> None:
             parser.parse(reset=True)
 
 
-def _refuse_unknown_options(workflow: ConfigWorkflow, own_configs: Sequence[str]) -> None:
-    config, folder = workflow.parser.get(), workflow.config_root_path
+def refuse_unknown_options(
+    config: Mapping[str, Any], folder: Path, own_configs: Sequence[str], steps: Collection[str] = ()
+) -> None:
+    """Refuse an entry of `config` that is none of `steps`, that `own_configs` in `folder` lack, and that none reads."""
     own = {
         key for name in own_configs if (folder / name).is_file() for key in ConfigParser.load_config_file(folder / name)
     }
     # A user's overlay may add entries of its own, as long as something reads them.
-    known = own | _ALWAYS_KNOWN | set(_REFERENCE.findall(json.dumps(config, default=str)))
-    known |= {workflow.init_id, workflow.run_id, workflow.final_id}
+    known = {*own, *steps, *_ALWAYS_KNOWN, *_REFERENCE.findall(json.dumps(config, default=str))}
     # A variant serves training and inference alike, so each meets entries that are meant for the other.
     variants = [ConfigParser.load_config_file(path) for path in folder.glob("variants/*.json")]
     for key, value in config.items():
@@ -113,19 +118,20 @@ def guard_run(own_configs: Sequence[str], paths: Sequence[str]) -> None:
         own_configs: the bundle's files that declare the options of this workflow.
         paths: the options that are paths.
     """
-    workflow = _running(ConfigWorkflow)
+    workflow = running(ConfigWorkflow)
     if workflow is None:
         return
 
     def run() -> Any:
         try:
-            _refuse_unknown_options(workflow, own_configs)
+            steps = (workflow.init_id, workflow.run_id, workflow.final_id)
+            refuse_unknown_options(workflow.parser.get(), workflow.config_root_path, own_configs, steps)
             _restore_typed_paths(workflow.parser, paths)
             return type(workflow).run(workflow)
         except Exception as error:
             refusal = find_refusal(error)
             if refusal is None:
                 raise
-        raise SystemExit(str(refusal)) if _from_command_line() else refusal
+        raise SystemExit(str(refusal)) if from_command_line() else refusal
 
     workflow.run = run  # type: ignore[method-assign]

@@ -1,18 +1,21 @@
 """Saving a training run after each epoch, and taking it up again."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from ignite.engine import Engine, Events
 from torch import nn
-from tqdm import tqdm
 
+from ..console import say
 from ..errors import Refusal
 from ..io.atomic import replacing
-from ..running.weights import load_weights, read_torch_file
+from ..io.datalist import Case
+from ..ranks import rank
+from ..running.weights import load_weights, read_torch_file, save_weights
+from .split import write_split
 
 CHECKPOINT_FORMAT = 1
 
@@ -25,6 +28,7 @@ class Checkpoints:
         network: what `model.pt` holds.
         stateful: the optimiser, the schedule and whatever else a resumed run needs, by name.
         settings: the recipe. A checkpoint that was made with other settings is not resumed.
+        cases: the training and validation cases, for `split.csv`.
         initial_weights: where a new run starts from, in place of random weights.
     """
 
@@ -34,17 +38,20 @@ class Checkpoints:
         network: nn.Module,
         stateful: Mapping[str, Any],
         settings: Mapping[str, Any],
+        cases: Mapping[str, Sequence[Case]],
         initial_weights: str | Path | None = None,
     ) -> None:
         self.folder, self.network, self.initial_weights = Path(output_dir), network, initial_weights
         self.stateful = {"network": network, **stateful}
         # The digest also covers module paths, which may change between releases while the recipe does not.
         self.settings = {key: value for key, value in settings.items() if key != "config_sha256"}
+        self.cases = cases
         self.curves: list[dict[str, float]] = []
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._start)
-        engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
+        if rank() == 0:
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
     def _start(self, engine: Engine) -> None:
@@ -59,6 +66,8 @@ class Checkpoints:
             load_weights(self.network, self.initial_weights)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
+            if rank() == 0:
+                write_split(self.folder / "split.csv", self.cases)
         except OSError as error:
             raise Refusal(f"{self.folder} cannot be written ({error.strerror}). Give another --output_dir.") from None
 
@@ -77,8 +86,9 @@ class Checkpoints:
         torch.set_rng_state(saved["random_state"])
         self.curves = saved["curves"]
         engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
-        tqdm.write(f"Resuming from {path}, after epoch {saved['epoch']} of {engine.state.max_epochs}.")
-        self._export()
+        say(f"Resuming from {path}, after epoch {saved['epoch']} of {engine.state.max_epochs}.")
+        if rank() == 0:
+            self._export()
 
     def _save(self, engine: Engine) -> None:
         state = engine.state
@@ -92,17 +102,19 @@ class Checkpoints:
             "random_state": torch.get_rng_state(),
             **{name: part.state_dict() for name, part in self.stateful.items()},
         }
-        with replacing(self.folder / "checkpoint.pt") as draft:
-            torch.save(checkpoint, draft)
-        self._export()
+        try:
+            with replacing(self.folder / "checkpoint.pt") as draft:
+                torch.save(checkpoint, draft)
+            self._export()
+        except (OSError, RuntimeError):  # torch reports a full disk as the second.
+            raise Refusal(f"{self.folder} cannot be written. Make room; the same command then resumes.") from None
 
     def _export(self) -> None:
-        with replacing(self.folder / "model.pt") as draft:
-            torch.save({key: value.cpu().contiguous() for key, value in self.network.state_dict().items()}, draft)
+        save_weights(self.network, self.folder / "model.pt")
         with replacing(self.folder / "curves.csv") as draft, draft.open("w", newline="", encoding="utf-8") as stream:
             table = csv.DictWriter(stream, list({key: None for row in self.curves for key in row}))
             table.writeheader()
             table.writerows(self.curves)
 
     def _finish(self) -> None:
-        tqdm.write(f"Trained. Run the result with --weights {self.folder / 'model.pt'}")
+        say(f"Trained. Run the result with --weights {self.folder / 'model.pt'}")

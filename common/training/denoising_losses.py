@@ -11,10 +11,15 @@ from .steps import PrepareTargets
 _QUIETEST_HU = 6.0
 
 
+def noise_scale_hu(batch: Mapping[str, Tensor]) -> Tensor:
+    """What each patch's error is measured against, (patches, 1, 1, 1), so that loud patches do not drown quiet ones."""
+    return batch["noise_hu"].clamp(min=_QUIETEST_HU).view(-1, 1, 1, 1)
+
+
 def relative_rmse(denoised: Tensor, label: Tensor, scale_hu: Tensor) -> Tensor:
-    """The mean over patches of the RMSE as a share of `scale_hu`, so that loud patches do not drown quiet ones."""
+    """The mean over patches of the RMSE as a share of `scale_hu`."""
     error_hu = ((denoised - label).square().mean((1, 2, 3)) + 0.01).sqrt()
-    return (error_hu / scale_hu.clamp(min=_QUIETEST_HU)).mean()
+    return (error_hu / scale_hu.flatten()).mean()
 
 
 class AddLesionTwins(PrepareTargets):

@@ -7,7 +7,6 @@ pair teach the same thing.
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,13 @@ from monai.transforms import MapTransform, Randomizable
 from torch import Tensor
 
 from ..errors import Refusal
-from ..io.datalist import read_datalist
 from ..io.volume import spacing_of
 from ..metrics.noise import noise_sd, tiles, uniform_tiles
 from ..physics.hounsfield import padding_mask, without_padding
-from ..running.slices import as_slices
 from ..simulation.inserts import ellipse, random_insert_phantom
 from ..simulation.low_dose import Kernel, low_dose_noise
 from ..transforms.cases import Case
+from ..transforms.slices import as_slices
 
 DOSE_FRACTION = 0.25
 _MOST_SLICES = 12
@@ -31,37 +29,21 @@ _BODY_HU = -500
 _LOUDEST_HU = 110
 _SHARED_NOISE = ((20, 90), (0.22, 0.13))  # the added SD in HU, and the share there, as in the training pairs
 _PHANTOM_SIZE = 320
+_SWAPPED = 1.2
 
 
-def list_pairs(
-    datalist: str | Path | None,
-    dataset_dir: str | Path | None,
-    splits: Sequence[str],
-    shares: Mapping[str, float] | None = None,
-) -> list[Any]:
-    """The cases of a datalist's `splits` or, with a folder of scans and no datalist, those scans as unpaired ones.
-
-    With `shares`, cases are weighted so that `paired`, `unpaired` and `phantom` ones make those shares of the patches.
-    """
-    if datalist is None and dataset_dir is not None and Path(dataset_dir, "datalist.json").is_file():
-        datalist = Path(dataset_dir, "datalist.json")
-    if datalist is not None:
-        cases = read_datalist(datalist, splits, dataset_dir=dataset_dir)
-    elif dataset_dir is not None:
-        from ..io.find_scans import usable_scans
-
-        cases = usable_scans(Path(dataset_dir)) if "unpaired" in splits else []
-    else:
-        return []
-    if shares is None:
-        return cases or [{"phantom": 1}]
+def weigh_pairs(cases: Sequence[Mapping[str, Any]], shares: Mapping[str, float]) -> list[Any]:
+    """`cases` and some phantoms, weighted so that `paired`, `unpaired` and `phantom` ones make those `shares`."""
     kinds = {
         "paired": [case for case in cases if "label" in case],
         "unpaired": [case for case in cases if "label" not in case],
+        "phantom": [{"inserts": True} for _ in range(math.ceil(len(cases) / 12))],
     }
-    kinds["phantom"] = [{"inserts": True} for _ in range(math.ceil(len(cases) / 12))]
     return [
-        {**case, "weight": shares[kind] / len(group)} for kind, group in kinds.items() if shares[kind] for case in group
+        {**case, "weight": case.get("weight", 1.0) * shares[kind] / len(group)}
+        for kind, group in kinds.items()
+        if shares[kind]
+        for case in group
     ]
 
 
@@ -115,9 +97,9 @@ class PreparePairsd(Randomizable, MapTransform):
         else:
             added_sd = float(tiles(noise)[uniform_tiles(routine)].std().nan_to_num(float(noise.std())))
             routine_sd = added_sd * math.sqrt(DOSE_FRACTION / (1 - DOSE_FRACTION))
-            if not added_sd > 0:
+            if not added_sd > 0 or noise_sd(routine) > _SWAPPED * noise_sd(routine + noise):
                 raise Refusal(
-                    f"{data['image']} is the same as its label. Pair each low-dose scan with its full-dose one."
+                    f"{data['image']} is no noisier than its label. Pair each low-dose image with its full-dose label."
                 )
         room = [side for length in routine.shape[:0:-1] for side in (0, max(self.size - length, 0))]
         routine, noise = (torch.nn.functional.pad(part, room, mode="replicate") for part in (routine, noise))
@@ -134,12 +116,13 @@ class PreparePairsd(Randomizable, MapTransform):
 class RandNoisyPatchesd(Randomizable, MapTransform):
     """Cuts a patch (1, size, size) from a prepared case and, with `augment`, mirrors it and draws its noise level.
 
-    It has `image`, `label`, the SD of their difference as `noise_hu`, and a faint `lesion` that a loss may add.
+    It has `image`, `label`, the SD of their difference as `noise_hu`, and a faint `lesion` that a loss may add. A
+    `grainy` label is as noisy as a full dose, where the usual one has only what can be predicted of that noise.
     """
 
-    def __init__(self, size: int, augment: bool = True) -> None:
+    def __init__(self, size: int, augment: bool = True, grainy: bool = False) -> None:
         MapTransform.__init__(self, "routine")
-        self.size, self.augment = size, augment
+        self.size, self.augment, self.grainy = size, augment, grainy
 
     def _noise_levels(self, routine_sd: float, real: bool) -> tuple[float, float]:
         """The SD of the noise to add to the input, and the share of that noise that the target gets too."""
@@ -151,8 +134,9 @@ class RandNoisyPatchesd(Randomizable, MapTransform):
         else:
             low = quarter_dose_sd if real else 1.1 * quarter_dose_sd
             added = low * max(_LOUDEST_HU / low, 1) ** (self.R.random() ** 2)
-        shared = float(np.interp(added, *_SHARED_NOISE))
-        return added, max(shared - (1 - shared) * routine_sd**2 / max(added**2, 1e-6), 0)
+        shared = DOSE_FRACTION if self.grainy else float(np.interp(added, *_SHARED_NOISE))
+        lacking = max(shared - (1 - shared) * routine_sd**2 / max(added**2, 1e-6), 0)
+        return added, math.sqrt(lacking) if self.grainy else lacking
 
     def _lesion(self) -> Tensor:
         centre, radii = self.R.uniform(0.35, 0.65, 2) * self.size, self.R.uniform(3, 9) * self.R.lognormal(0, 0.15, 2)

@@ -1,5 +1,6 @@
 """An endless supply of training patches from a bounded number of cases in memory."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +10,14 @@ from monai.data import Dataset
 from monai.transforms import Compose
 
 from ..errors import Refusal
+from ..ranks import rank
 
 
 class PatchDataset(Dataset):
     """Each epoch draws `draws` times from a pool of prepared cases, and swaps some of the pool for the next in line.
 
-    What is drawn depends on the seed, the epoch and the index alone, so a resumed run sees what an unbroken one would.
-    `TurnPool` tells it the epoch.
+    What is drawn depends on the seed, the epoch, the rank and the index alone, so a resumed run sees what an unbroken
+    one would. `TurnPool` tells it the epoch.
 
     Args:
         data: the cases. One with a `weight` is drawn that much more or less often.
@@ -23,7 +25,7 @@ class PatchDataset(Dataset):
         sampler: the random transforms that cut patches from a prepared case.
         draws: the length of an epoch.
         pool: how many cases are held in memory.
-        fresh: how many of them are replaced each epoch.
+        fresh: how many of them are replaced each epoch, or more if the run would otherwise leave some scans unseen.
         seed: for the order of the cases and for every draw.
         same_patches: draw the same patches each epoch, as a paper with a fixed training set does.
     """
@@ -45,11 +47,12 @@ class PatchDataset(Dataset):
         self._epoch, self._same_patches = 0, same_patches
         self._prepared: dict[int, Any] = {}
 
-    def start_epoch(self, epoch: int) -> None:
+    def start_epoch(self, epoch: int, epochs: int) -> None:
         # Not refused sooner, since MONAI builds the whole workflow to check a bundle's properties.
         if not self.data:
             raise Refusal("There is nothing to train on. Give --dataset_dir, or a --datalist with 'training' cases.")
-        first = (epoch - 1) * self.fresh
+        waiting = len(self.data) - self.pool if any("image" in case for case in self.data) else 0
+        first = (epoch - 1) * max(self.fresh, min(math.ceil(waiting / max(epochs - 1, 1)), self.pool))
         turns = range(first, first + min(self.pool, len(self.data)))
         self._prepared = {turn: case for turn, case in self._prepared.items() if turn in turns}
         for turn in turns:
@@ -67,8 +70,8 @@ class PatchDataset(Dataset):
 
     def __getitem__(self, index: Any) -> Any:
         if not self._prepared:
-            self.start_epoch(1)
-        rng = np.random.default_rng([self.seed, self._epoch, index])
+            self.start_epoch(1, 1)
+        rng = np.random.default_rng([self.seed, self._epoch, index + rank() * self.draws])
         weights = np.array([self._case_at(turn).get("weight", 1.0) for turn in self._prepared], dtype=float)
         case = self._prepared[rng.choice(list(self._prepared), p=weights / weights.sum())]
         return self.sampler.set_random_state(int(rng.integers(2**31)))(case)
@@ -81,4 +84,7 @@ class TurnPool:
         self.dataset = dataset
 
     def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.EPOCH_STARTED, lambda: self.dataset.start_epoch(engine.state.epoch))
+        engine.add_event_handler(Events.EPOCH_STARTED, self)
+
+    def __call__(self, engine: Engine) -> None:
+        self.dataset.start_epoch(engine.state.epoch, engine.state.max_epochs or 1)

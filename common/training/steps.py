@@ -5,15 +5,30 @@ from typing import Any
 
 import torch
 from ignite.engine import Engine, Events
-from monai.engines import IterationEvents, PrepareBatch, SupervisedTrainer, Trainer
-from torch import Tensor
+from monai.engines import IterationEvents, PrepareBatch, SupervisedTrainer
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from ..errors import Refusal
+from ..ranks import join_ranks, rank_count
 from ..transforms.cases import plain
 
 
-def run_trainer(trainer: Trainer) -> None:
+def replicated(network: nn.Module) -> nn.Module:
+    """`network`, with its gradients averaged over the ranks of `torchrun`."""
+    if rank_count() == 1:
+        return network
+    device = next(network.parameters()).device
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    join_ranks(cuda=device.type == "cuda")
+    return DistributedDataParallel(network)
+
+
+def run_trainer(trainer: SupervisedTrainer) -> None:
+    if rank_count() > 1 and not isinstance(trainer.network, DistributedDataParallel):
+        raise Refusal("Each process would train a network of its own. Lay multi_gpu_train.json over train.json.")
     # Gradients that have all but died become denormal numbers, which are many times slower on a CPU.
     torch.set_flush_denormal(True)
     try:

@@ -3,7 +3,9 @@
 Beside its images, a case holds `warnings` (sentences) and `measurements` (numbers by name), which go into the report.
 """
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -28,3 +30,18 @@ def placed(values: Tensor, affine_ras: Any, like: Tensor | None = None) -> MetaT
     affine = torch.as_tensor(np.asarray(affine_ras), dtype=torch.float64)
     own = {"spatial_shape": np.array(values.shape[1:]), "original_affine": affine.numpy(), "space": "RAS"}
     return MetaTensor(plain(values), meta={**getattr(like, "meta", own), "affine": affine})
+
+
+def mean_measurements(cases: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """The mean of each numeric measurement, over the cases that have it."""
+    columns: dict[str, list[float]] = {}
+    for measurements in cases:
+        for name, value in measurements.items():
+            if isinstance(value, float):
+                columns.setdefault(name, []).append(value)
+    return {name: fmean(values) for name, values in columns.items()}
+
+
+def finite(measurements: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN, so a figure that is undefined becomes null."""
+    return {name: None if isinstance(x, float) and not math.isfinite(x) else x for name, x in measurements.items()}

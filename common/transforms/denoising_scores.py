@@ -7,9 +7,8 @@ from monai.transforms import MapTransform
 
 from ..metrics.ct_quality import score_slices, windowed_psnr
 from ..metrics.noise import hu_bias, noise_sd, uniform_tiles
-from ..running.evaluator import mean_measurements
-from ..running.slices import as_slices, sample_of_slices
-from .cases import Case, copy_case, placed
+from .cases import Case, copy_case, mean_measurements, placed
+from .slices import as_slices, sample_of_slices
 
 _SLICES_FOR_NOISE = 12
 

@@ -7,7 +7,9 @@ import torch
 from monai.transforms import MapTransform
 
 from ..errors import Refusal
-from ..io.ct import read_ct, slice_axis
+from ..io.ct import locate_scan, read_ct, slice_axis
+from ..io.dicom.stack import DicomStack
+from ..io.find_pairs import at_shared_positions
 from ..io.orientation import on_grid_of
 from ..io.volume import Volume
 from .cases import Case, copy_case, placed
@@ -41,14 +43,24 @@ class LoadCtd(MapTransform):
             )
         return full_dose
 
+    def _read(self, image: Any, label: Any) -> tuple[Volume, torch.Tensor | None]:
+        if label is None:
+            return read_ct(image), None
+        image, label = locate_scan(image), locate_scan(label)
+        if isinstance(image, DicomStack) and isinstance(label, DicomStack):
+            if (shared := at_shared_positions(image, label)) is None:
+                raise Refusal(f"{image} and {label} have their slices at different positions. Pair like with like.")
+            image, label = shared
+        scan = read_ct(image)
+        return scan, self.read_label(label, scan)
+
     def __call__(self, data: Mapping[Hashable, Any]) -> Case:
         case = copy_case(data)
         label: torch.Tensor | None
         if "phantom" in case:
             scan, label = self.simulate(case)
         else:
-            scan = read_ct(case["image"])
-            label = self.read_label(case["label"], scan) if case.get("label") is not None else None
+            scan, label = self._read(case["image"], case.get("label"))
         case["image"] = placed(torch.from_numpy(scan.values)[None], scan.affine_ras)
         case["image"].meta["slice_axis"] = slice_axis(scan)
         if label is not None:

@@ -12,10 +12,10 @@ from ..filters.brain_mask import brain_mask, with_good_phase
 from ..io.acquisition import Acquisition
 from ..io.tissue_field import check_extent, to_ppm
 from ..io.volume import Volume
+from ..options import choice
 from ..physics import phase
 from ..physics.background import vsharp
 from ..physics.field_units import units_per_ppm
-from ..running.options import choice
 from .align_to_b0 import box_around
 from .cases import Case, copy_case, placed, plain
 

@@ -9,7 +9,7 @@ import torch
 from ..io.ct_output import DICOM, output_kind, write_volume_file
 from ..io.orientation import Reorientation
 from ..metrics.ct_quality import SOFT_TISSUE_WINDOW
-from ..running.options import choice
+from ..options import choice
 from ..transforms.cases import Case, plain
 from .preview import Panel, write_preview
 from .writer import OUTPUT_FORMATS, Writer, with_suffix

@@ -11,8 +11,8 @@ from .. import __version__
 from ..errors import Refusal
 from ..io.atomic import write_json
 from ..io.nifti import write_nifti
+from ..options import choice
 from ..physics.field_units import units_per_ppm
-from ..running.options import choice
 from ..transforms.cases import Case, plain
 from .preview import centre_of, three_planes, write_preview
 from .writer import OUTPUT_FORMATS, Writer, with_suffix

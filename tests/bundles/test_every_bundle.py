@@ -4,9 +4,11 @@ import ast
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
-from monai.bundle import load, run, verify_metadata, verify_net_in_out
+from monai.bundle import load, onnx_export, run, verify_metadata, verify_net_in_out
+from onnxruntime import InferenceSession
 
 from common import Refusal, __version__
 from support import BUNDLES, ROOT, configs, report, run_bundle, workflow
@@ -91,6 +93,8 @@ def test_the_demo_says_so_and_prints_its_score_every_time(bundle, tmp_path, caps
     score, passes = {
         "marcnn": ("nrmse", lambda nrmse: nrmse < 52),
         "mdcnn": ("psnr_db", lambda psnr: psnr > 35),
+        "attunet": ("psnr_db", lambda psnr: psnr > 35),
+        "edgan": ("psnr_db", lambda psnr: psnr > 32),
         "hccfcn": ("dice", lambda dice: dice > 0.95),
     }[bundle]
     for status in ("ok", "skipped"):
@@ -109,3 +113,23 @@ def test_imports_point_one_way_and_module_names_are_its_own(bundle):
         imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
         imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         assert path.name.startswith(bundle) or not any(name.startswith(bundle) for name in imported), path
+
+
+def test_its_onnx_export_matches_it_at_another_size(bundle, tmp_path):
+    network = load(bundle, bundle_dir=ROOT / "bundles", device="cpu").eval()
+    (config_file,), (meta_file,) = configs(bundle, "inference"), configs(bundle, "metadata")
+    root, image = ROOT / "bundles" / bundle, example(bundle, (37, 50, 19))
+    onnx_export(
+        "network_def",
+        str(tmp_path / "model.onnx"),
+        str(root / "models" / "model.pt"),
+        meta_file,
+        config_file,
+        input_shape=[*image.shape[:2], *[48] * (image.ndim - 2)],
+        converter_kwargs={"input_names": ["image"], "dynamic_axes": {"image": list(range(2, image.ndim))}},
+        bundle_root=str(root),
+    )
+    (exported,) = InferenceSession(tmp_path / "model.onnx").run(None, {"image": image.numpy()})
+    with torch.no_grad():
+        expected = network(image)
+    assert np.allclose(exported, expected, atol=1e-3 * float(expected.std()))

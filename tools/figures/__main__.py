@@ -12,7 +12,9 @@ from .bench import Bench
 
 
 def main(bundle: str, data: str, study: str | None = None, **options: Any) -> None:
-    studies = importlib.import_module(f"{__package__}.{bundle}").STUDIES
+    studies = importlib.import_module(
+        f"{__package__}.{bundle if bundle in ('marcnn', 'hccfcn') else 'denoisers'}"
+    ).STUDIES
     for measure in studies:
         if study in (None, measure.__name__):
             with tempfile.TemporaryDirectory() as scratch:

@@ -11,7 +11,7 @@ import nibabel
 import numpy as np
 from monai.bundle import create_workflow
 
-from common.cli import BUNDLES
+from common.catalogue import BUNDLES
 
 
 @dataclass

@@ -39,12 +39,13 @@ class CascadeInferer(AutocastInferer):
     Args:
         precision: as for `AutocastInferer`.
         margin: of the box, in stage 1's voxels.
+        shifts: how many runs to average, each with the scan moved against the pooling grid by one more voxel.
         slices: how many slices to take at once, for a cascade that works slice by slice at full resolution.
     """
 
-    def __init__(self, precision: str = "auto", margin: int = 3, slices: int | None = None) -> None:
+    def __init__(self, precision: str = "auto", margin: int = 3, shifts: int = 1, slices: int | None = None) -> None:
         super().__init__(precision)
-        self.margin, self.slices = margin, slices
+        self.margin, self.shifts, self.slices = margin, shifts, slices
 
     def _cascade(self, image: Tensor, network: HcCfcn) -> Tensor:
         located = super().__call__(network.shrunk(image), network.locate)[:, :1]
@@ -58,6 +59,13 @@ class CascadeInferer(AutocastInferer):
             )[:, :1]
         return logits
 
+    def _averaged(self, image: Tensor, network: HcCfcn) -> Tensor:
+        total = torch.zeros_like(image[:, :1])
+        for shift in range(self.shifts):
+            moved = torch.nn.functional.pad(image, [shift, 0] * 3, value=network.window_hu[0])
+            total += self._cascade(moved, network)[..., shift:, shift:, shift:]
+        return total / self.shifts
+
     def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
         images = plain(inputs).float()
         if self.slices is not None:
@@ -65,4 +73,4 @@ class CascadeInferer(AutocastInferer):
             return slabs(images.movedim(4, 2), lambda slab: network(slab.movedim(2, 4)).movedim(4, 2)).movedim(2, 4)
         if not isinstance(network, HcCfcn):
             return SlabInferer(self.precision, voxels=4_000_000, halo=16)(images, network)
-        return torch.cat([self._cascade(image, network) for image in images.split(1)])
+        return torch.cat([self._averaged(image, network) for image in images.split(1)])

@@ -2,57 +2,47 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from common.errors import Refusal
-from common.io.datalist import read_datalist
 from common.networks.vgg import download_vgg, load_vgg
 from common.training.steps import PrepareTargets
 from hccfcn_network import HcCfcn
 
+_MANY_PATIENTS = 20
 
-def list_scans(
-    datalist: str | Path | None,
-    dataset_dir: str | Path | None,
-    split: str,
-    weights: Mapping[str, float] | None = None,
-    phantoms: int = 0,
-    leave_out: Sequence[str] = (),
-    first_stage_share: float | None = None,
+
+def weigh_scans(
+    cases: Sequence[Mapping[str, Any]],
+    weights: Mapping[str, float],
+    phantoms: int,
+    leave_out: Sequence[str],
+    first_stage_share: float | None,
 ) -> list[dict[str, Any]]:
-    """The labelled scans of a datalist's `split`, weighted so that a patient with many scans counts once.
+    """`cases`, weighted so that a patient with many scans counts once.
 
     Args:
-        datalist: by default, datalist.json in `dataset_dir`.
-        dataset_dir: where its paths start.
-        split: `training` or `validation`.
+        cases: each with its `patient`.
         weights: by a case's `quality`, or else its `labelled_by`, with `phantom` for all the phantoms; 1 otherwise.
         phantoms: how many generated abdomens to add.
         leave_out: patients not to use.
         first_stage_share: the share of the patients that train stage 1; the rest train stage 2. None: all, both.
     """
-    if datalist is None and dataset_dir is None:
-        return []
-    listed = read_datalist(datalist or Path(str(dataset_dir), "datalist.json"), [split], ("label",), dataset_dir)
-    cases = [case for case in listed if case.setdefault("patient", case["image"]) not in leave_out]
-    if not cases:
-        raise Refusal(f"The datalist has no cases under '{split}'. List at least one patient there.")
-    scans, weights = Counter(case["patient"] for case in cases), weights or {}
-    for case in cases:
+    kept = [dict(case) for case in cases if case["patient"] not in leave_out]
+    scans = Counter(case["patient"] for case in kept)
+    for case in kept:
         grade = "no liver" if case.get("liver") == "none" else case.get("quality", case.get("labelled_by"))
         case.setdefault("weight", weights.get(str(grade), 1.0) / scans[case["patient"]])
     if first_stage_share is not None:
         first = np.random.default_rng(0).permutation(len(scans))[: round(first_stage_share * len(scans))]
-        for case in cases:
+        for case in kept:
             case["stages"] = (1.0, 0.0) if list(scans).index(case["patient"]) in first else (0.0, 1.0)
-    return cases + [
-        {"phantom": 100 + seed, "weight": weights.get("phantom", 1.0) / phantoms} for seed in range(phantoms)
-    ]
+    # Beside only a few patients, the phantoms give way.
+    weight = weights.get("phantom", 1.0) / max(phantoms, 1) * min(len(scans) / _MANY_PATIENTS, 1)
+    return kept + [{"phantom": 100 + seed, "weight": weight} for seed in range(phantoms if kept else 0)]
 
 
 class PrepareStages(PrepareTargets):

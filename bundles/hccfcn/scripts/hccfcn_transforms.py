@@ -16,10 +16,9 @@ from common.io.ct import read_volume_file, slice_indices
 from common.io.orientation import on_grid_of
 from common.io.volume import Volume, shear_of, spacing_of
 from common.metrics.segmentation import score_mask
-from common.running.options import number
-from common.running.report import finite
+from common.options import number
 from common.simulation.abdomen_scan import liver_scan
-from common.transforms.cases import Case, copy_case, placed, plain
+from common.transforms.cases import Case, copy_case, finite, placed, plain
 from common.transforms.load_ct import LoadCtd
 
 _SURE_LOGIT = 6.0
@@ -131,7 +130,9 @@ class KeepLiverd(MapTransform):
             liver = opened(found, self.opening_voxels) if self.opening_voxels else found
             if self.one_piece:
                 voxel_ml = float(np.prod(spacing_of(case["image"].affine))) / 1000
-                liver = self._liver(liver, (inside + self.least_logit).sigmoid().numpy(), case["grid"].edge()[box].numpy(), voxel_ml)
+                liver = self._liver(
+                    liver, (inside + self.least_logit).sigmoid().numpy(), case["grid"].edge()[box].numpy(), voxel_ml
+                )
             changed = torch.from_numpy(liver != found)
             inside[changed] = torch.where(torch.from_numpy(liver), _SURE_LOGIT, -_SURE_LOGIT)[changed]
         case["pred"] = logits[None]

@@ -12,7 +12,7 @@ from common.io.atomic import replacing
 from common.io.ct_output import DICOM, output_kind, write_volume_file
 from common.io.dicom.stack import DicomStack
 from common.metrics.ct_quality import SOFT_TISSUE_WINDOW
-from common.running.options import choice
+from common.options import choice
 from common.transforms.cases import Case, plain
 from common.writers.preview import centre_of, three_planes, write_preview
 from common.writers.writer import OUTPUT_FORMATS, Writer, with_suffix

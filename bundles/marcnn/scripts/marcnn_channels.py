@@ -8,12 +8,12 @@ from monai.transforms import MapTransform
 from torch import Tensor
 
 from common.io.volume import spacing_of
+from common.options import choice
 from common.physics.closed_form import closed_form_l2, tkd
 from common.physics.field_split import HIGH_SUSCEPTIBILITY_PPM, split_field
 from common.physics.ilsqr import ilsqr
 from common.physics.medi import medi
 from common.running.inferers import SlabInferer
-from common.running.options import choice
 from common.transforms.align_to_b0 import b0_direction_of
 from common.transforms.cases import Case, copy_case, placed, plain
 

@@ -1,7 +1,6 @@
 """MAR-CNN's loss, its patches, and the cases that it trains on."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,6 @@ import torch
 from monai.transforms import MapTransform, Randomizable
 from torch import Tensor, nn
 
-from common.errors import Refusal
-from common.io.datalist import read_datalist
 from common.io.volume import spacing_of
 from common.metrics.susceptibility import STRONG_SOURCE_PPM, demeaned
 from common.physics.dipole import forward_field
@@ -21,16 +18,8 @@ _LEAST_TISSUE = 0.1
 _TRIES = 20
 
 
-def list_cases(
-    datalist: str | Path | None, dataset_dir: str | Path | None, split: str, seeds: Sequence[int]
-) -> list[Any]:
-    """One split of the user's datalist or, without one, the simulated brains of `range(*seeds)`."""
-    if datalist is None and dataset_dir is None:
-        return [{"phantom": seed, "varied": True} for seed in range(*seeds)]
-    cases = read_datalist(datalist or Path(str(dataset_dir), "datalist.json"), [split], ("mask", "label"), dataset_dir)
-    if not cases:
-        raise Refusal(f"The datalist has no cases under '{split}'. List at least one subject there.")
-    return cases
+def simulated_brains(seeds: Sequence[int]) -> list[dict[str, Any]]:
+    return [{"phantom": seed, "varied": True} for seed in range(*seeds)]
 
 
 class ThreeTermLoss(nn.Module):

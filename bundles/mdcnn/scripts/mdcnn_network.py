@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from common.filters.pyramid import downsample
-
-_RANGE_HU = (-1300.0, 3100.0)
+from common.networks.hu_scale import HuScale, start_blind_to_the_mean
 
 
 def _convolution(inputs: int, outputs: int, relu: bool = True) -> nn.Sequential:
@@ -49,7 +48,7 @@ class MdCnn(nn.Module):
     ) -> None:
         super().__init__()
         self.residual, self.upsample_features = residual, upsample_features
-        self.range_hu, self.input_unit_hu, self.noise_unit_hu = _RANGE_HU, 100.0, 25.0
+        self.scale = HuScale()
         self.coarse = nn.Sequential(
             _convolution(1, coarse_width), *(BasicBlock(coarse_width) for _ in range(coarse_blocks))
         )
@@ -73,15 +72,13 @@ class MdCnn(nn.Module):
             elif name.endswith("convolutions.2.0.weight"):
                 weight.mul_(0.3)
             elif self.residual and name in ("coarse.0.0.weight", "detail.0.weight"):
-                # Noise is a fortieth of the range of HU, so most first filters start blind to the local mean.
-                weight[2:] -= weight[2:].mean((2, 3), keepdim=True)
-                weight[:2] *= 0.3
+                start_blind_to_the_mean(weight)
 
     def levels(self, hu: Tensor) -> tuple[Tensor, Tensor]:
         """The denoised slices, and their estimate at half size."""
         if self.residual:
-            image = hu.clamp(self.range_hu[0], self.range_hu[1]) / self.input_unit_hu
-            base, half_base, unit = hu, downsample(hu), torch.full_like(hu[:, :, :1, :1], self.noise_unit_hu)
+            image = self.scale(hu)
+            base, half_base, unit = hu, downsample(hu), torch.full_like(hu[:, :, :1, :1], self.scale.noise_unit_hu)
         else:
             base = half_base = hu.amin((2, 3), keepdim=True)
             unit = (hu.amax((2, 3), keepdim=True) - base).clamp(min=1)
@@ -94,16 +91,3 @@ class MdCnn(nn.Module):
 
     def forward(self, hu: Tensor) -> Tensor:
         return self.levels(hu)[0]
-
-
-class PlainCnn(nn.Module):
-    """Eleven convolutions of 64 channels and eleven of 128, with no pyramid and no skips."""
-
-    def __init__(self, unit_hu: float = 1000.0) -> None:
-        super().__init__()
-        self.unit_hu = unit_hu
-        widths = [1] + [64] * 11 + [128] * 11
-        self.layers = nn.Sequential(*map(_convolution, widths, widths[1:]), _convolution(widths[-1], 1, relu=False))
-
-    def forward(self, hu: Tensor) -> Tensor:
-        return self.layers(hu / self.unit_hu).float() * self.unit_hu

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor, nn
 
 from common.filters.pyramid import downsample
-from common.training.denoising_losses import relative_rmse
+from common.training.denoising_losses import noise_scale_hu, relative_rmse
 from mdcnn_network import MdCnn
 
 
@@ -33,7 +33,8 @@ class TwoLevelRmse(nn.Module):
 
     def forward(self, levels: Sequence[Tensor], batch: Mapping[str, Tensor]) -> Tensor:
         image, label = batch["image"], batch["label"]
-        scale_hu = batch["noise_hu"] if self.against == "noise" else image.amax((1, 2, 3)) - image.amin((1, 2, 3))
+        range_hu = (image.amax((1, 2, 3)) - image.amin((1, 2, 3))).clamp(min=1)
+        scale_hu = noise_scale_hu(batch) if self.against == "noise" else range_hu
         loss = relative_rmse(levels[0], label, scale_hu)
         for coarse in levels[1:]:
             loss = loss + self.coarse_weight * relative_rmse(coarse, downsample(label), scale_hu)

@@ -47,6 +47,9 @@ class DicomStack:
     identity: str = ""
     warnings: list[str] = field(default_factory=list)
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     @property
     def files(self) -> list[Path]:
         return list(dict.fromkeys(piece.file for piece in self.slices))
@@ -64,6 +67,11 @@ class DicomStack:
         """Each slice's distance from the first, along the normal."""
         return (self.positions_lps - self.positions_lps[0]) @ self.slices[0].normal_lps
 
+    @property
+    def is_even(self) -> bool:
+        heights = self.heights_mm
+        return bool(np.abs(heights - np.linspace(0, heights[-1], len(heights))).max() <= _ON_GRID_MM)
+
     def _step_lps(self) -> np.ndarray:
         """From one slice to the next, on the even grid that has the usual gap and spans the stack."""
         first, heights = self.slices[0], self.heights_mm
@@ -71,8 +79,7 @@ class DicomStack:
         gaps = gaps[gaps > SAME_PLACE_MM]
         if not len(gaps):
             return first.normal_lps * first.thickness_mm
-        even = np.abs(heights - np.linspace(0, heights[-1], len(heights))).max() <= _ON_GRID_MM
-        steps = len(heights) - 1 if even else round(heights[-1] / gaps[(len(gaps) - 1) // 2])
+        steps = len(heights) - 1 if self.is_even else round(heights[-1] / gaps[(len(gaps) - 1) // 2])
         return (self.positions_lps[-1] - self.positions_lps[0]) / steps
 
     @property

@@ -14,7 +14,7 @@ from pynetdicom import AE, evt
 from common import Refusal
 from common.io.ct import read_ct, slice_indices
 from common.io.find_scans import find_scans
-from support import dciodvfy_errors, run_bundle, run_despite_refusals
+from support import DENOISERS, dciodvfy_errors, run_bundle, run_despite_refusals
 
 REFUSED = {
     "ge_localizers_only": "localizer",
@@ -38,11 +38,11 @@ def cases(data):
     return {name: {**case, "path": data / "formats" / case["input"]} for name, case in recorded.items()}
 
 
-@pytest.fixture(scope="module")
-def written(data, tmp_path_factory):
+@pytest.fixture(scope="module", params=DENOISERS)
+def written(data, tmp_path_factory, request):
     """Each source stack, with the folder that its denoised series went to."""
     output_dir = tmp_path_factory.mktemp("denoised")
-    entries = run_despite_refusals("mdcnn", output_dir, dataset_dir=data / "formats")
+    entries = run_despite_refusals(request.param, output_dir, dataset_dir=data / "formats")
     found = zip(find_scans(data / "formats"), entries, strict=True)
     series = [
         (case["image"], output_dir / entry["output"])
@@ -80,9 +80,10 @@ def test_each_case_gives_its_recorded_answer(cases, subtests):
 
 
 @pytest.mark.parametrize(("name", "cause"), REFUSED.items())
-def test_what_cannot_be_right_is_refused(cases, tmp_path, name, cause):
+@pytest.mark.parametrize("bundle", DENOISERS)
+def test_what_cannot_be_right_is_refused(cases, tmp_path, bundle, name, cause):
     with pytest.raises(Refusal, match=cause):
-        run_bundle("mdcnn", tmp_path, dataset_dir=cases[name]["path"])
+        run_bundle(bundle, tmp_path, dataset_dir=cases[name]["path"])
 
 
 @pytest.mark.parametrize(("name", "cause"), ONLY_DENOISED.items())

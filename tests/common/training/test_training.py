@@ -1,13 +1,15 @@
 import csv
 import json
 
+import numpy as np
 import pytest
 import torch
 from ignite.engine import Events
+from monai.transforms import Compose
 
 from common import Refusal
-from common.io.datalist import read_datalist
 from common.training.muon import orthogonalised
+from common.training.patches import PatchDataset
 from support import run_bundle, save, small_ct, workflow
 
 SHORT = {"epochs": 3, "steps_per_epoch": 4, "batch_size": 4, "patch_size": 16, "val_interval": 3, "shares#phantom": 0}
@@ -78,21 +80,24 @@ def test_a_pair_of_different_anatomy_is_refused(datalist, tmp_path):
         training(datalist, tmp_path / "run").run()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_datalist_saved_on_windows_reads_the_same(datalist, encoding):
-    expected = read_datalist(datalist, ["training"])
-    datalist.write_text(datalist.read_text().replace("/", "\\\\"), encoding=encoding)
-    assert read_datalist(datalist, ["training"]) == expected
-
-
-def test_a_patient_on_both_sides_of_the_split_is_refused(datalist):
-    datalist.write_text(datalist.read_text().replace('"label"', '"patient": "one", "label"'))
-    with pytest.raises(Refusal, match="by patient"):
-        read_datalist(datalist, ["training"])
-
-
 @pytest.mark.parametrize("shape", [(16, 90), (90, 16)])
 def test_orthogonalising_evens_the_singular_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1, 1, shape[1])
     values = torch.linalg.svdvals(orthogonalised(matrix))
     assert 0.6 < values.min() <= values.max() < 1.3
+
+
+def test_every_scan_is_seen_though_few_are_held_at_once():
+    cases, loaded = [{"image": number} for number in range(30)], []
+    dataset = PatchDataset(cases, Compose(lambda case: loaded.append(case["image"])), Compose(), 1, 8, 0, seed=0)
+    for epoch in range(1, 6):
+        dataset.start_epoch(epoch, 5)
+        assert len(dataset._prepared) == 8
+    assert set(loaded) == set(range(30))
+
+
+def test_a_pair_the_wrong_way_round_is_refused(datalist, tmp_path):
+    noisy = small_ct((64, 64, 2)) + np.random.default_rng(1).normal(0, 40, (64, 64, 2)).astype(np.int16)
+    save(tmp_path / "scans" / "a_full.nii", noisy)
+    with pytest.raises(Refusal, match="no noisier than its label"):
+        training(datalist, tmp_path / "run").run()

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..io.atomic import write_json
+from .atomic import write_json
 
 LEDGER_FOLDER = ".tomobundles"
 LEDGER_FORMAT = 1

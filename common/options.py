@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 
-from ..errors import Refusal
+from .errors import Refusal
 
 
 def flag(name: str, value: object) -> bool:

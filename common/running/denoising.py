@@ -9,25 +9,14 @@ import torch
 from monai.inferers import sliding_window_inference
 from torch import Tensor
 
+from ..console import progress_bar
 from ..io.orientation import Reorientation
+from ..options import number
 from ..physics.hounsfield import padding_mask, without_padding
 from ..transforms.cases import plain
-from .console import progress_bar
 from .inferers import AutocastInferer
-from .options import number
 
 _PIXELS_A_CALL = {"cpu": 1 << 16, "cuda": 1 << 22}
-
-
-def as_slices(image: Tensor, axis: int, chosen: Tensor | slice = slice(None)) -> Tensor:
-    """The `chosen` slices of `image` (1, X, Y, Z) across `axis`, as float (slices, X, Y)."""
-    return plain(image)[0].movedim(axis, 0)[chosen].float()
-
-
-def sample_of_slices(image: Tensor, axis: int, most: int) -> Tensor:
-    """The indices of up to `most` slices, spread evenly."""
-    count = image.shape[1 + axis]
-    return ((torch.arange(min(count, most)) + 0.5) * count / min(count, most)).long()
 
 
 class DenoisingInferer(AutocastInferer):

@@ -10,7 +10,7 @@ from common.io.ct import read_ct
 from common.metrics.ct_physics import Denoiser, lesion_contrast_kept
 from common.metrics.ct_quality import score_slices
 from common.metrics.phantom_study import study_phantom
-from common.running.slices import as_slices
+from common.transforms.slices import as_slices
 
 from .bench import Bench
 

@@ -1,0 +1,1 @@
+"""Setting up a MONAI Label server that serves our segmenting bundles."""

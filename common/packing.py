@@ -1,0 +1,71 @@
+"""Packing a bundle for the Model Zoo, with a copy of `common` under a name of its own."""
+
+import hashlib
+import json
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .catalogue import bundle_path, read_config
+from .errors import Refusal
+from .io.atomic import replacing
+
+_COMMON = Path(__file__).parent
+_ONLY_WHEN_INSTALLED = ("api.py", "bundles", "catalogue.py", "cli.py", "monai_label", "packing.py")
+# Until these two have run, nothing of ours can be imported, so they stand in for `common.running.workflow`'s own.
+_BOOTSTRAP = {
+    "bundle_root": "$next((str(owner.config_root_path.resolve().parent) for owner in (call.frame.f_locals.get('self') "
+    "for call in __import__('inspect').stack(0)) if isinstance(owner, monai.bundle.ConfigWorkflow)), '.')",
+    "scripts": {"_target_": "site.addsitedir", "sitedir": "$str(@bundle_root) + '/scripts'"},
+}
+
+
+def _retargeted(config: Any, package: str) -> Any:
+    if isinstance(config, list):
+        return [_retargeted(part, package) for part in config]
+    if not isinstance(config, dict):
+        return config
+    config = {key: _retargeted(value, package) for key, value in config.items()}
+    if config.get("_target_", "").startswith("common."):
+        config |= {"_target_": package + config["_target_"].removeprefix("common"), "_requires_": "@scripts"}
+    return config
+
+
+def _sources(root: Path, *patterns: str) -> list[Path]:
+    return sorted(path.relative_to(root) for pattern in patterns for path in root.glob(pattern) if path.is_file())
+
+
+def packed_files(name: str) -> Iterator[tuple[str, bytes]]:
+    """Each file of the packed bundle, by its path from the bundle's own folder."""
+    root, package = bundle_path(name), f"{name}_common"
+    for path in _sources(root, "LICENSE", "configs/**/*", "docs/*", "models/model.pt", "scripts/*.py"):
+        content = (root / path).read_bytes()
+        if path.suffix == ".json":
+            config = _retargeted(json.loads(content), package)
+            config |= {key: value for key, value in _BOOTSTRAP.items() if key in config}
+            content = json.dumps(config, indent=2).encode() + b"\n"
+        elif path.suffix == ".py":
+            content = re.sub(rb"(?m)^( *from )common\b", rb"\1" + package.encode(), content)
+        yield path.as_posix(), content
+    for path in _sources(_COMMON, "**/*.py"):
+        if path.parts[0] not in _ONLY_WHEN_INSTALLED:
+            yield f"scripts/{package}/{path.as_posix()}", (_COMMON / path).read_bytes()
+
+
+def pack_bundle(name: str, output_dir: Path) -> Path:
+    """Write the bundle's zip, which is the same bytes each time, and its SHA-256 beside it as `sha256sum` would."""
+    path = output_dir / f"{name}_v{read_config(name, 'metadata')['version']}.zip"
+    try:
+        output_dir.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+            for inside, content in packed_files(name):
+                entry = zipfile.ZipInfo(f"{name}/{inside}")
+                entry.external_attr = 0o100644 << 16
+                archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        path.with_name(f"{path.name}.sha256").write_text(f"{digest}  {path.name}\n", encoding="utf-8")
+    except OSError as error:
+        raise Refusal(f"{output_dir} cannot be written ({error.strerror}). Give another --output_dir.") from None
+    return path
