@@ -19,15 +19,15 @@ from .volume import Volume
 _THICKER = 1.05
 
 
-def read_volume_file(path: str | Path | Volume) -> Volume:
-    """A NIfTI, NRRD or MetaImage file, whatever its values mean."""
+def read_volume_file(path: str | Path | Volume, sparse: bool = True) -> Volume:
+    """A NIfTI, NRRD or MetaImage file, whatever its values mean. A scan, unlike a label, is not `sparse`."""
     if isinstance(path, Volume):
         return path
     if split_name(Path(path))[1] in NIFTI_SUFFIXES:
-        return read_nifti(path)
+        return read_nifti(path, sparse=sparse)
     from .itk_formats import read_with_itk  # ITK takes seconds to start.
 
-    return read_with_itk(Path(path))
+    return read_with_itk(Path(path), sparse)
 
 
 def locate_scan(source: Any) -> Volume | DicomStack | Path:
@@ -55,7 +55,7 @@ def read_ct(source: Any) -> Volume:
         modality = read_sidecar(source).get("Modality")
     if modality in ("MR", "PT", "NM"):
         raise Refusal(f"{source} is {'MRI' if modality == 'MR' else 'PET or SPECT'}, as its sidecar says. Give a CT.")
-    scan = read_volume_file(source)
+    scan = read_volume_file(source, sparse=False)
     check_hounsfield(scan, calibrated=False)
     return scan
 

@@ -9,9 +9,8 @@ import numpy as np
 from ..errors import Refusal
 from .dicom.stack import LPS_TO_RAS
 from .files import detached_data, split_name
-from .volume import Volume, as_computable, check_affine, check_size, spacing_of
+from .volume import Volume, as_computable, check_affine, check_packing, check_size, spacing_of
 
-_ZLIB_BEST_RATIO = 1032
 _COMPONENTS = {
     "unsigned_char": "u1", "char": "i1", "unsigned_short": "u2", "short": "i2", "unsigned_int": "u4", "int": "i4",
     "unsigned_long": "u8", "long": "i8", "unsigned_long_long": "u8", "long_long": "i8", "float": "f4", "double": "f8",
@@ -32,7 +31,7 @@ def _header_keys(path: Path) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def _read(path: Path) -> Volume:
+def _read(path: Path, sparse: bool) -> Volume:
     io, keys = _image_io(path), _header_keys(path)
     io.ReadImageInformation()
     axes = range(io.GetNumberOfDimensions())
@@ -43,8 +42,7 @@ def _read(path: Path) -> Volume:
     dtype = np.dtype(_COMPONENTS[io.GetComponentTypeAsString(io.GetComponentType())])
     compressed = keys.get("compresseddata") == "true" or keys.get("encoding", "raw") != "raw"
     stored_bytes = sum(file.stat().st_size for file in detached_data(path) or [path])
-    if math.prod(shape) * dtype.itemsize > stored_bytes * (_ZLIB_BEST_RATIO if compressed else 1):
-        raise RuntimeError
+    check_packing(path, math.prod(shape) * dtype.itemsize, stored_bytes, compressed, sparse)
     if keys.get("compresseddata") == "true" and int(keys.get("compresseddatasize", 0)) > stored_bytes:
         raise RuntimeError
     affine_lps = np.eye(4)
@@ -60,11 +58,11 @@ def _read(path: Path) -> Volume:
     )
 
 
-def read_with_itk(path: Path) -> Volume:
+def read_with_itk(path: Path, sparse: bool) -> Volume:
     if not path.is_file():
         raise Refusal(f"{path}: no such file. Check the path.")
     try:
-        return _read(path)
+        return _read(path, sparse)
     except (RuntimeError, OSError, KeyError, ValueError):
         raise Refusal(
             f"{path} is truncated or damaged, or its data file is missing. Copy or export it again."

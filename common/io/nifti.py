@@ -10,11 +10,10 @@ import numpy as np
 from isal import igzip
 
 from ..errors import Refusal, one_line
-from .volume import Volume, as_computable, check_affine, check_size, spacing_of
+from .volume import Volume, as_computable, check_affine, check_packing, check_size, spacing_of
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
-_GZIP_BEST_RATIO = 1032
 
 
 def _open(path: Path, mode: str) -> Any:
@@ -55,14 +54,12 @@ def _read_header(path: Path) -> Any:
     raise Refusal(f"{path} is not a NIfTI file, whatever its name says. Export it again.")
 
 
-def _read_values(path: Path, header: Any) -> np.ndarray:
+def _read_values(path: Path, header: Any, sparse: bool) -> np.ndarray:
     shape, dtype = header.get_data_shape(), header.get_data_dtype()
     check_size(path, shape)
     if dtype.kind not in "iuf":
         raise Refusal(f"{path} holds colour or complex values. Give an image with one real number a voxel.")
-    room = path.stat().st_size * (_GZIP_BEST_RATIO if path.suffix.lower() == ".gz" else 1)
-    if math.prod(shape) * dtype.itemsize > room:
-        raise EOFError(f"too small for the size {shape} in its header")
+    check_packing(path, math.prod(shape) * dtype.itemsize, path.stat().st_size, path.suffix.lower() == ".gz", sparse)
     with _open(path, "rb") as stream:
         values = np.empty(shape[::-1], dtype)
         stream.seek(max(header.get_data_offset(), header.single_vox_offset))
@@ -80,8 +77,8 @@ def _read_values(path: Path, header: Any) -> np.ndarray:
     return as_computable(values)
 
 
-def read_nifti(path: str | Path, frames: bool = False) -> Volume:
-    """Read one volume (X, Y, Z) or, with `frames`, a series (X, Y, Z, T)."""
+def read_nifti(path: str | Path, frames: bool = False, sparse: bool = False) -> Volume:
+    """Read one volume (X, Y, Z) or, with `frames`, a series (X, Y, Z, T). A mask or a label is `sparse`."""
     path = Path(path)
     if not path.is_file():
         raise Refusal(f"{path}: no such file. Check the path.")
@@ -93,7 +90,7 @@ def read_nifti(path: str | Path, frames: bool = False) -> Volume:
             raise Refusal(f"{path} is 4D, with {count} volumes. Split it, and give one 3D volume a file.")
         affine_ras, doubt, warnings = _geometry(header)
         check_affine(path, affine_ras)
-        values = _read_values(path, header)
+        values = _read_values(path, header, sparse)
     except (Refusal, MemoryError):
         raise
     except Exception as error:  # nibabel, gzip and NumPy each have their own exceptions for a bad file.

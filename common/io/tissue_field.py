@@ -1,5 +1,6 @@
 """Reading a tissue field with its mask, and refusing those that would give a wrong map."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -15,22 +16,23 @@ from .orientation import on_grid_of
 from .volume import Volume, shear_of
 
 FEWEST_SLICES = 8
+LARGEST_BRAIN = 1 << 27  # voxels in its box: 512^3
 # A brain at 3 T has a median |field| near 0.005 ppm and a 99.9th percentile near 0.06 ppm. A wrong unit moves both
 # by a factor of 20 or more.
 _LARGEST_MEDIAN_PPM, _LARGEST_USUAL_MEDIAN_PPM, _SMALLEST_PEAK_PPM = 0.06, 0.025, 0.004
 
 
-def read_mri(path: str | Path | Volume, frames: bool = False) -> Volume:
+def read_mri(path: str | Path | Volume, frames: bool = False, sparse: bool = False) -> Volume:
     if isinstance(path, Volume):
         return path
     if Path(path).exists() and split_name(Path(path))[1] not in NIFTI_SUFFIXES:
         raise Refusal(f"{path} is not a NIfTI file (.nii or .nii.gz). Convert it, with dcm2niix for instance.")
-    return read_nifti(path, frames)
+    return read_nifti(path, frames, sparse)
 
 
 def read_companion(path: str | Path, field: Volume, mask: Tensor) -> Tensor:
     """A magnitude or a label on the grid of `field`, zero outside `mask`."""
-    values = torch.where(mask, on_grid_of(field, read_mri(path)).float(), 0)
+    values = torch.where(mask, on_grid_of(field, read_mri(path, sparse=True)).float(), 0)
     if not values.isfinite().all():
         raise Refusal(f"{path} has NaN or infinite values inside the mask. Mend them, or take them out of the mask.")
     if not values.any():
@@ -40,7 +42,7 @@ def read_companion(path: str | Path, field: Volume, mask: Tensor) -> Tensor:
 
 def read_mask(path: str | Path, field: Volume) -> Tensor:
     """A binary mask, a label image, or a mask whose edge was interpolated, on the grid of `field`."""
-    values = on_grid_of(field, read_mri(path)).float().nan_to_num(0)
+    values = on_grid_of(field, read_mri(path, sparse=True)).float().nan_to_num(0)
     inside = values[values > 0]
     if not len(inside):
         raise Refusal(
@@ -76,6 +78,11 @@ def check_extent(field: Volume, mask: Tensor) -> None:
         raise Refusal(
             f"{field.path}: the brain spans {'x'.join(map(str, extent))} voxels. Dipole inversion needs a 3D volume of "
             f"at least {FEWEST_SLICES} slices each way; give the whole scan."
+        )
+    if math.prod(extent) > LARGEST_BRAIN:
+        raise Refusal(
+            f"{field.path}: the brain spans {'x'.join(map(str, extent))} voxels, and the limit is {LARGEST_BRAIN:,}. "
+            "Check the mask, or resample the scan."
         )
 
 

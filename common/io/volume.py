@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Refusal
+from ..errors import NotAScan, Refusal
 
 MAX_VOXELS = 1 << 30  # 512 x 512 x 4096
 MAX_AXIS = 16384
 SPACING_RANGE_MM = (0.005, 50.0)
+_BEST_DEFLATE_RATIO, _BEST_SCAN_RATIO, _HARMLESS_BYTES = 1032, 200, 1 << 27
 
 
 @dataclass
@@ -53,6 +54,17 @@ def check_size(path: object, shape: Sequence[int]) -> None:
         raise Refusal(
             f"{path}: its header claims a size of {'x'.join(map(str, shape))} voxels, which is empty or too large "
             f"(the limit is {MAX_VOXELS:,}). If the header is right, split the scan; if not, export it again."
+        )
+
+
+def check_packing(path: object, voxel_bytes: int, file_bytes: int, compressed: bool, sparse: bool) -> None:
+    """Refuse a file that is too small for its header or, unless it may be `sparse`, that packs as no scan does."""
+    if voxel_bytes > file_bytes * (_BEST_DEFLATE_RATIO if compressed else 1):
+        raise Refusal(f"{path} is truncated: it is too small for the size in its header. Copy or export it again.")
+    if not sparse and voxel_bytes > max(file_bytes * _BEST_SCAN_RATIO, _HARMLESS_BYTES):
+        raise NotAScan(
+            f"{path} unpacks to {voxel_bytes // file_bytes} times its size, so it is a label map or nearly blank. "
+            "Give the scan itself."
         )
 
 

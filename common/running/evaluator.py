@@ -7,10 +7,11 @@ import torch
 from ignite.engine import Engine, Events
 from monai.data import Dataset
 from monai.engines import Evaluator
-from torch import nn
+from torch import Tensor, nn
 
 from ..transforms.cases import Case, mean_measurements
 from .hardware import choose_device
+from .heap import reusing_memory
 
 
 class CaseEvaluator(Evaluator):
@@ -36,10 +37,13 @@ class CaseEvaluator(Evaluator):
             Events.COMPLETED, lambda: self.state.metrics.update(mean_measurements(self._measurements))
         )
 
+    def infer(self, image: Tensor) -> Tensor:
+        with self.mode(self.network), reusing_memory():
+            return self.inferer(image[None].to(self.state.device), self.network)[0].cpu()
+
     def predict(self, index: int) -> Case:
         case = dict(self.dataset[index])
-        with self.mode(self.network):
-            case["pred"] = self.inferer(case["image"][None].to(self.state.device), self.network)[0].cpu()
+        case["pred"] = self.infer(case["image"])
         if not case["pred"].sum().isfinite():
             raise ArithmeticError("the network gave NaN or infinite values")
         return dict(self.postprocessing(case))

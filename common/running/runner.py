@@ -148,6 +148,8 @@ class Runner(CaseEvaluator):
             beside_scans = isinstance(refusal, NotAScan) and len(self._inputs) > 1
             return {"status": "ignored" if beside_scans else "refused", "message": str(refusal)}
         *_, cause = causes(error)
+        if isinstance(cause, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(cause):
+            return {"status": "refused", "message": f"{shown} needs more memory than there is. Crop it, or split it."}
         return {"status": "failed", "message": f"{shown} failed with {type(cause).__name__}: {one_line(cause)}."}
 
     def _print(self, entry: Mapping[str, Any]) -> None:

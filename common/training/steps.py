@@ -8,11 +8,15 @@ from ignite.engine import Engine, Events
 from monai.engines import IterationEvents, PrepareBatch, SupervisedTrainer
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from ..errors import Refusal
+from ..options import number
 from ..ranks import join_ranks, rank_count
 from ..transforms.cases import plain
+
+_RISE = 0.05
 
 
 def replicated(network: nn.Module) -> nn.Module:
@@ -63,6 +67,14 @@ class ClipGradients:
                 f"The loss turned NaN at step {engine.state.iteration}; the last checkpoint is untouched. "
                 "Lower --learning_rate or, if the patches are very small, give --precision float32."
             )
+
+
+def one_cycle(optimizer: Optimizer, peak: object, steps: object) -> LRScheduler:
+    """A learning rate that rises over the first twentieth of `steps`, and then falls along a cosine."""
+    total = int(number("epochs", steps, 1, 1e12))
+    # PyTorch divides by zero if the rise takes exactly one step.
+    rise = _RISE if total * _RISE > 1.5 else 0.0
+    return OneCycleLR(optimizer, number("learning_rate", peak, 0, 1e12), total, pct_start=rise, cycle_momentum=False)
 
 
 class StepSchedule:

@@ -1,14 +1,7 @@
 """A real MONAI Label server on 127.0.0.1, set up by `tomobundles label-app`."""
 
-import email
-import json
 import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import nibabel
@@ -22,6 +15,7 @@ from common.io.itk_formats import write_with_itk
 from common.io.orientation import on_grid_of
 from common.metrics.segmentation import dice
 from support import ROOT, restored, result, run_bundle, save
+from tools.label_server import label_server
 
 SHIPPED = ROOT / "bundles" / "hccfcn" / "models" / "model.pt"
 
@@ -49,80 +43,48 @@ def studies(data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder, studies):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [
-        Path(sys.executable).with_name("tomobundles"),
-        "label-app",
-        folder,
-        "--studies",
-        studies,
-        f"--port={port}",
-    ]
-    log, url = folder / "server.log", f"http://127.0.0.1:{port}"
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    with log.open("w") as stream:
-        process = subprocess.Popen(
-            command, cwd=studies.parent, env=environment, stdout=stream, stderr=stream, start_new_session=True
-        )
-    try:
-        while "Uvicorn running" not in log.read_text():
-            assert process.poll() is None, log.read_text()[-3000:]
-            time.sleep(1)
-        yield url
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
+    with label_server(folder, studies) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
 def expected(studies, tmp_path_factory):
     output_dir = tmp_path_factory.mktemp("expected")
     (case,) = run_bundle("hccfcn", output_dir, dataset_dir=studies / "plain.nii.gz")
-    return read_volume_file(result(output_dir, case).get_filename()), case["measurements"]
-
-
-def infer(server, image, tmp_path, **params):
-    """The mask, and the reply's JSON."""
-    reply = requests.post(f"{server}/infer/hccfcn", params={"image": image}, data={"params": json.dumps(params)})
-    assert reply.ok, reply.text
-    header = f"Content-Type: {reply.headers['content-type']}\r\n\r\n".encode()
-    described, file = email.message_from_bytes(header + reply.content).get_payload()
-    (path := tmp_path / file.get_filename()).write_bytes(file.get_payload(decode=True))
-    return read_volume_file(path), json.loads(described.get_payload())
+    return read_volume_file(result(output_dir, case).get_filename()), case
 
 
 def overlap(mask, reference):
-    return dice(on_grid_of(reference, mask) > 0, torch.from_numpy(reference.values) > 0)
+    return dice(on_grid_of(reference, read_volume_file(mask)) > 0, torch.from_numpy(reference.values) > 0)
 
 
 @pytest.mark.parametrize("image", ["plain", "flipped", "other"])
 def test_infer_gives_the_command_lines_mask_and_volume(server, expected, tmp_path, image):
-    mask, reply = infer(server, image, tmp_path)
+    mask, reply = server.infer(image, tmp_path)
     assert overlap(mask, expected[0]) >= 0.999
-    assert reply["liver_volume_ml"] == pytest.approx(expected[1]["liver_volume_ml"], rel=1e-3)
-    assert (reply["label_names"], reply["warnings"]) == ({"liver": 1}, [])
+    assert reply["liver_volume_ml"] == pytest.approx(expected[1]["measurements"]["liver_volume_ml"], rel=1e-3)
+    assert (reply["label_names"], reply["warnings"]) == ({"liver": 1}, expected[1]["warnings"])
 
 
 def test_a_warning_is_in_the_reply_and_a_tilted_scan_is_refused(server, tmp_path):
-    assert "cut off" in infer(server, "part", tmp_path)[1]["warnings"][0]
-    assert not requests.post(f"{server}/infer/hccfcn", params={"image": "tilted"}).ok
+    assert "cut off" in server.infer("part", tmp_path)[1]["warnings"][0]
+    assert not requests.post(f"{server.url}/infer/hccfcn", params={"image": "tilted"}).ok
 
 
 def test_training_starts_from_the_shipped_weights_and_keeps_them(server, folder, expected, tmp_path):
     label = Path(expected[0].path).read_bytes()
     for image in ("plain", "flipped"):
         files = {"label": ("label.nii.gz", label)}
-        assert requests.put(f"{server}/datastore/label", params={"image": image, "tag": "final"}, files=files).ok
+        assert requests.put(f"{server.url}/datastore/label", params={"image": image, "tag": "final"}, files=files).ok
     models, before = folder / "app" / "model" / "hccfcn" / "models", torch.load(SHIPPED)
     for start in ("model.pt", "model_tuned.pt"):
         options = {"max_epochs": 1, "val_split": 0.5 if start == "model.pt" else 0, "model_filename": start}
-        task = requests.post(f"{server}/train/hccfcn", params={"run_sync": True}, json=options)
-        assert task.ok, (folder / "server.log").read_text()[-3000:]
+        task = requests.post(f"{server.url}/train/hccfcn", params={"run_sync": True}, json=options)
+        assert task.ok, server.log.read_text()[-3000:]
         after = torch.load(models / "model_tuned.pt")
         assert 0 < max(float((after[key] - before[key]).abs().max()) for key in before if key.endswith("weight")) < 0.02
         before = after
     assert sorted(path.name for path in models.iterdir()) == ["model.pt", "model_tuned.pt"]
     assert (models / "model.pt").read_bytes() == SHIPPED.read_bytes()
-    assert 0.96 < overlap(infer(server, "plain", tmp_path, model_filename="model_tuned.pt")[0], expected[0]) < 0.9999
-    assert overlap(infer(server, "plain", tmp_path)[0], expected[0]) >= 0.999
+    assert 0.96 < overlap(server.infer("plain", tmp_path, model_filename="model_tuned.pt")[0], expected[0]) < 0.9999
+    assert overlap(server.infer("plain", tmp_path)[0], expected[0]) >= 0.999

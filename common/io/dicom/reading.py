@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import get_decoder, pixel_array
+from pydicom.pixels.utils import get_expected_length
 
 from ...errors import Refusal
 from ..volume import Volume, check_affine, check_size
@@ -32,11 +33,15 @@ def _stored_values(piece: Slice, dataset: Dataset) -> np.ndarray:
     except NotImplementedError:
         raise Refusal(f"{piece.file} is compressed in a way that cannot be read. Export it uncompressed.") from None
     try:
-        return pixel_array(dataset, index=piece.frame, decoding_plugin=plugin_for(syntax))
+        # pydicom takes any surplus for padding, but a row or more of it means that the matrix is wrong.
+        surplus = 0 if syntax.is_compressed else len(dataset.PixelData) - get_expected_length(dataset)
+        if surplus < 2 * min(piece.shape):
+            return pixel_array(dataset, index=piece.frame, decoding_plugin=plugin_for(syntax))
     except MemoryError:
         raise
     except Exception:  # Each codec has its own exceptions.
         raise DamagedFile(piece.file, "its pixels cannot be decoded") from None
+    raise DamagedFile(piece.file, "it holds more pixels than its header says")
 
 
 def slices_in_hu(slices: Sequence[Slice]) -> Iterator[np.ndarray]:
@@ -54,6 +59,10 @@ def read_stack(stack: DicomStack) -> Volume:
     shape = (len(stack.slices), *stack.slices[0].shape)
     check_size(stack.path, shape[::-1])
     check_affine(stack.path, stack.affine_ras)
+    intercepts = [{piece.intercept for piece in stack.slices if piece.calibrated == kind} for kind in (False, True)]
+    if all(intercepts) and intercepts[0] - intercepts[1]:
+        lacking = next(piece.file for piece in stack.slices if not piece.calibrated)
+        raise DamagedFile(lacking, "it lacks the rescaling to HU that the rest of its series has")
     whole = all(piece.slope.is_integer() and piece.intercept.is_integer() for piece in stack.slices)
     values = np.empty(shape, np.int16 if whole else np.float32)
     for index, hu in enumerate(slices_in_hu(stack.slices)):

@@ -10,6 +10,7 @@ from monai.transforms import Compose
 from common import Refusal
 from common.training.muon import orthogonalised
 from common.training.patches import PatchDataset
+from common.training.steps import one_cycle
 from support import run_bundle, save, small_ct, workflow
 
 SHORT = {"epochs": 3, "steps_per_epoch": 4, "batch_size": 4, "patch_size": 16, "val_interval": 3, "shares#phantom": 0}
@@ -101,3 +102,16 @@ def test_a_pair_the_wrong_way_round_is_refused(datalist, tmp_path):
     save(tmp_path / "scans" / "a_full.nii", noisy)
     with pytest.raises(Refusal, match="no noisier than its label"):
         training(datalist, tmp_path / "run").run()
+
+
+@pytest.mark.parametrize("steps", [1, 2, 19, 20, 21, 40, 1000])
+def test_a_run_of_any_length_has_a_schedule(steps):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+    schedule, rates = one_cycle(optimizer, 0.1, steps), []
+    for _ in range(steps):
+        rates.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+    assert max(rates) <= 0.1
+    assert rates[-1] < 1e-4 or steps == 1
+    assert max(rates) > 0.09 or steps < 19

@@ -1,0 +1,1 @@
+"""Time and memory of every bundle through every interface, beside the baselines."""
