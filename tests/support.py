@@ -9,12 +9,14 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import pytest
 from monai.bundle import create_workflow, run
 from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
 from common import Refusal
+from tools.pages import card_of, read_table
 
 ROOT = Path(__file__).parents[1]
 BUNDLES = sorted(path.name for path in (ROOT / "bundles").iterdir())
@@ -24,6 +26,12 @@ PATIENT_NAME, PATIENT_ID = "Secretname^Given", "SECRET-ID-77"
 
 def configs(bundle, *names):
     return [str(ROOT / "bundles" / bundle / "configs" / f"{name}.json") for name in names]
+
+
+def on_card(bundle, table, row, column, within):
+    """The figure that the bundle's card gives, to compare with."""
+    (cells,) = (cells for cells in read_table(card_of(bundle), table) if cells[""] == row)
+    return pytest.approx(float(cells[column]), abs=within)
 
 
 def variants_of(bundle):

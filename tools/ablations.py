@@ -54,7 +54,7 @@ ABLATIONS: dict[str, tuple[str | None, dict[str, Any], _Study, dict[str, dict[st
 def main(*bundles: str, data: str, runs: str) -> None:
     for bundle in bundles or ABLATIONS:
         folder, schedule, study, arms = ABLATIONS[bundle]
-        cases = {"dataset_dir": folder and str(Path(data, folder)), "validate#dataset#data": []}
+        cases: dict[str, Any] = {"dataset_dir": folder and str(Path(data, folder)), "validate#dataset#data": []}
         for arm, options in arms.items():
             with tempfile.TemporaryDirectory() as scratch:
                 bench = Bench(bundle, Path(data), Path(scratch), options)

@@ -32,3 +32,15 @@ def write_table(page: Path, name: str, rows: Rows) -> None:
     print(table, end="\n\n", flush=True)
     before, after = found.string[: found.start()], found.string[found.end() :]
     page.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- /{name} -->{after}", encoding="utf-8")
+
+
+def rows_of(figures: Mapping[str, Mapping[str, float]], columns: Mapping[str, tuple[str, str]]) -> Rows:
+    """A row for each of `figures`. `columns` gives each title its key and its format."""
+    return [
+        {"": name, **{title: format(row[key], spec) if key in row else "" for title, (key, spec) in columns.items()}}
+        for name, row in figures.items()
+    ]
+
+
+def card_of(bundle: str) -> Path:
+    return ROOT / "bundles" / bundle / "docs" / "README.md"

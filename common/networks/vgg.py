@@ -59,7 +59,7 @@ def load_vgg(modules: nn.Module, convolutions: Sequence[tuple[torch.Tensor, torc
         layer.load_state_dict({"weight": laid_out.reshape(layer.weight.shape), "bias": bias})
 
 
-def vgg_features(convolutions: Sequence[tuple[torch.Tensor, torch.Tensor]], modules: int) -> nn.Sequential:
+def vgg_features(convolutions: Sequence[tuple[torch.Tensor, torch.Tensor]], modules: int) -> nn.Module:
     """The first `modules` of VGG-16 or VGG-19, whichever `convolutions` are from, with pooling between them."""
     depths = _DEPTHS[len(convolutions)][:modules]
     features = nn.Sequential()

@@ -34,7 +34,7 @@ _SWAPPED = 1.2
 
 def weigh_pairs(cases: Sequence[Mapping[str, Any]], shares: Mapping[str, float]) -> list[Any]:
     """`cases` and some phantoms, weighted so that `paired`, `unpaired` and `phantom` ones make those `shares`."""
-    kinds = {
+    kinds: dict[str, list[Mapping[str, Any]]] = {
         "paired": [case for case in cases if "label" in case],
         "unpaired": [case for case in cases if "label" not in case],
         "phantom": [{"inserts": True} for _ in range(math.ceil(len(cases) / 12))],

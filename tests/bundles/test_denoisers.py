@@ -6,7 +6,18 @@ import pytest
 
 from common.io.ct import read_ct
 from common.simulation.abdomen_scan import low_dose_slices
-from support import DENOISERS, restored, result, run_bundle, save, small_ct, variants_of, workflow, write_series
+from support import (
+    DENOISERS,
+    on_card,
+    restored,
+    result,
+    run_bundle,
+    save,
+    small_ct,
+    variants_of,
+    workflow,
+    write_series,
+)
 from tools.figures import denoisers as figures
 from tools.figures.bench import Bench
 
@@ -109,3 +120,13 @@ def test_phantoms_keep_their_values_and_their_lesions(bundle, tmp_path):
     assert abs(scores["bias_hu"]) <= 1
     assert scores["noise_free_change_hu"] <= 2
     assert scores["d_prime_npw"] >= scores["input_d_prime_npw"] * (0.9 if bundle == "edgan" else 1)
+
+
+def test_the_test_patient_scores_as_the_card_says(bundle, data, tmp_path):
+    for series, scores in figures.held_out_patient(Bench(bundle, data, tmp_path)).items():
+        assert scores["psnr_db"] == on_card(bundle, "patient", series, "PSNR, dB", within=0.02)
+        assert scores["ssim"] == on_card(bundle, "patient", series, "SSIM", within=0.002)
+        assert scores["noise_ratio"] == on_card(bundle, "patient", series, "Noise SD", within=0.02)
+        assert scores["lesion_contrast_kept"] == on_card(bundle, "patient", series, "Lesion contrast", within=0.01)
+        assert scores["bias_hu"] == on_card(bundle, "patient", series, "Bias, HU", within=0.15)
+        assert all(scores[f"{window}_psnr_db"] > scores[f"input_{window}_psnr_db"] + 1 for window in ("lung", "bone"))

@@ -20,7 +20,7 @@ from common.networks import vgg
 from common.simulation.abdomen_scan import liver_scan
 from hccfcn_training import CascadeLoss
 from hccfcn_transforms import opened
-from support import dciodvfy_errors, restored, result, run_bundle, save, workflow, write_series
+from support import dciodvfy_errors, on_card, restored, result, run_bundle, save, workflow, write_series
 from tools.figures import hccfcn as figures
 from tools.figures.bench import Bench
 
@@ -259,14 +259,18 @@ def test_each_variant_takes_training_steps_and_runs(abdomen, tmp_path, variants)
 
 def test_the_validation_patients_score_as_the_card_says(data, tmp_path):
     scores = figures.validation_patients(Bench("hccfcn", data, tmp_path)).values()
-    assert np.mean([case["dice"] for case in scores]) >= 0.962
+    assert (
+        0.962
+        <= np.mean([case["dice"] for case in scores])
+        == on_card("hccfcn", "patients", "Validation mean", "Dice", 5e-4)
+    )
     assert min(case["dice"] for case in scores) >= 0.955
     assert np.mean([case["absolute_volume_error_percent"] for case in scores]) <= 3
 
 
 def test_the_test_scan_holds_up_with_thick_slices_and_with_noise(data, tmp_path):
     scores = {name: case["dice"] for name, case in figures.held_out_scan(Bench("hccfcn", data, tmp_path)).items()}
-    assert scores["as scanned"] >= 0.97
+    assert 0.97 <= scores["as scanned"] == on_card("hccfcn", "patients", "Test: CHAOS 3", "Dice", 5e-4)
     assert min(scores.values()) >= scores["as scanned"] - 0.015
 
 

@@ -13,7 +13,7 @@ from common.running.inferers import SlabInferer
 from common.simulation.brain_scan import simulate_brain
 from marcnn_network import MarCnn
 from marcnn_training import ThreeTermLoss
-from support import restored, result, run_bundle, save, workflow
+from support import on_card, restored, result, run_bundle, save, workflow
 from tools.figures import marcnn as figures
 from tools.figures.bench import Bench
 
@@ -268,8 +268,8 @@ def test_training_needs_no_data(tmp_path):
 
 def test_the_real_subject_scores_as_the_card_says(data, tmp_path):
     scores = figures.real_subject(Bench("marcnn", data, tmp_path))
-    assert scores["nrmse"] <= 54
-    assert scores["hfen"] <= 53
+    assert scores["nrmse"] == on_card("marcnn", "subject", "marcnn", "NRMSE", within=0.15)
+    assert scores["hfen"] == on_card("marcnn", "subject", "marcnn", "HFEN", within=0.15)
     assert 0.9 <= scores["deep_grey_slope"] <= 1.1
     assert scores["strong_sources_kept"] >= 0.85
 

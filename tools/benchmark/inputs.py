@@ -37,7 +37,7 @@ def _resized(scan: Volume, shape: tuple[int, int, int]) -> Volume:
 def _compress(file: Path) -> None:
     dataset = dcmread(file)
     dataset.PixelData = encapsulate(
-        [imagecodecs.jpeg2k_encode(dataset.pixel_array, codecformat="j2k", reversible=True)]
+        [bytes(imagecodecs.jpeg2k_encode(dataset.pixel_array, codecformat="j2k", reversible=True))]
     )
     dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
     dataset.file_meta.TransferSyntaxUID = JPEG2000Lossless

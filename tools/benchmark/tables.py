@@ -12,6 +12,7 @@ from typing import Any
 from common.catalogue import config_files
 
 from ..figures.bench import Bench
+from ..figures.denoisers import DENOISERS
 from ..figures.marcnn import write_echoes
 from ..label_server import label_server
 from ..pages import Rows
@@ -19,7 +20,6 @@ from . import baselines
 from .inputs import DICOM, JPEG_2000, NIFTI, Inputs
 from .measuring import STAGE_NAMES, Cost, apart, cost_of
 
-DENOISERS = ("mdcnn", "attunet", "edgan")
 _SLICE, _BRAIN, _ABDOMEN = (512, 512), (128, 160, 128), (144, 144, 64)
 # The papers' own networks take minutes on a whole input, so they get a part.
 _PAPER_PARTS = {

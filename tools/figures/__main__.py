@@ -1,27 +1,26 @@
-"""Print a bundle's figures: `python -m tools.figures marcnn --data DIR [--study NAME] [bundle options]`."""
+"""Rewrite the cards' tables from the shipped weights: `python -m tools.figures [BUNDLE ...] --data DIR`.
 
-import importlib
-import json
+With no bundle named it does them all, and draws the README's picture.
+"""
+
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import fire
 
+from ..pages import ROOT, card_of, write_table
 from .bench import Bench
+from .cards import TABLES
+from .picture import draw_picture
 
 
-def main(bundle: str, data: str, study: str | None = None, **options: Any) -> None:
-    studies = importlib.import_module(
-        f"{__package__}.{bundle if bundle in ('marcnn', 'hccfcn') else 'denoisers'}"
-    ).STUDIES
-    for measure in studies:
-        if study in (None, measure.__name__):
+def main(*bundles: str, data: str) -> None:
+    for bundle in bundles or TABLES:
+        for name, measure in TABLES[bundle].items():
             with tempfile.TemporaryDirectory() as scratch:
-                figures = measure(Bench(bundle, Path(data), Path(scratch), options))
-            print(
-                measure.__name__, json.dumps(json.loads(json.dumps(figures), parse_float=lambda x: round(float(x), 4)))
-            )
+                write_table(card_of(bundle), name, measure(Bench(bundle, Path(data), Path(scratch))))
+    if not bundles:
+        draw_picture(ROOT / "docs" / "demo.png")
 
 
 fire.Fire(main)

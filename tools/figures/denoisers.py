@@ -21,6 +21,8 @@ from common.transforms.slices import as_slices
 
 from .bench import Bench
 
+DENOISERS = ("mdcnn", "attunet", "edgan")
+
 
 def denoiser_of(bench: Bench) -> Denoiser:
     """The bundle's inferer and network, on slices (slices, X, Y)."""
@@ -80,6 +82,3 @@ def held_out_patient(bench: Bench) -> dict[str, Any]:
 
 def phantom(bench: Bench) -> dict[str, float]:
     return study_phantom(denoiser_of(bench))
-
-
-STUDIES = (held_out_patient, phantom)

@@ -75,6 +75,3 @@ def without_liver(bench: Bench) -> dict[str, float]:
         (case,) = bench.run(dataset_dir=bench.save(name, scan.values[..., slices], scan.affine_ras))
         figures[name] = case["measurements"]["liver_volume_ml"]
     return figures
-
-
-STUDIES = (validation_patients, held_out_scan, without_liver)

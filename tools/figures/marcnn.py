@@ -50,11 +50,11 @@ def real_subject(bench: Bench, **options: Any) -> dict[str, float]:
 
 
 def alternatives(bench: Bench) -> dict[str, Any]:
-    runs: dict[str, dict[str, Any]] = {method: {"method": method} for method in ("tkd", "l2", "ilsqr", "medi")}
-    runs |= {
-        "no magnitude": {"magnitude": None},
-        "no field matching": {"match_field": False},
-        "float32": {"precision": "float32"},
+    runs: dict[str, dict[str, Any]] = {
+        "marcnn": {},
+        "without a magnitude": {"magnitude": None},
+        "without field matching": {"match_field": False},
+        **{f"`--method {method}`": {"method": method} for method in ("medi", "l2", "ilsqr", "tkd")},
     }
     return {name: real_subject(bench, **options) for name, options in runs.items()}
 
@@ -167,6 +167,3 @@ def real_echoes(bench: Bench) -> dict[str, float]:
     ).round()[:, good]
     inconsistent = (turns != turns.mode(1, keepdim=True).values).any(0)
     return {"good": float(good.float().mean()), "inconsistent": float(inconsistent.float().mean())}
-
-
-STUDIES = (real_subject, alternatives, haemorrhage, other_grids, from_phase, qsm_forward_phantom, real_echoes)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 import torch
-from ignite.engine import Engine, Events
+from ignite.engine import Events
+from monai.engines import Trainer
 from torch import Tensor, nn
 
 from common.networks.vgg import download_vgg, vgg_features
@@ -16,16 +17,13 @@ _GREY_HU, _GREY_SD_HU, _BRIGHTEST = 20.0, 90.0, 6.0
 
 
 class GeneratorLoss(nn.Module):
-    """Wasserstein + `perceptual_weight` x perceptual + `noise_weight` x noise. It is one of the trainer's handlers too.
+    """Wasserstein + `perceptual_weight` x perceptual + `noise_weight` x noise.
 
     Args:
         critic: gives the Wasserstein term.
-        vgg: the ImageNet weights on Hugging Face, which are fetched when training starts.
-        vgg_modules: how many of VGG's five modules come before the features that are compared.
         perceptual_weight: the paper's first lambda.
         noise_weight: its second.
         mean_weight: of the squared error of each patch's mean, which a critic of texture cannot see. 0 in the paper.
-        pixel_epochs: how long a start is made with the squared error alone.
         relative: take each patch's errors against its own noise.
         precision: that of VGG.
     """
@@ -33,31 +31,17 @@ class GeneratorLoss(nn.Module):
     def __init__(
         self,
         critic: nn.Module,
-        vgg: str,
-        vgg_modules: int,
         perceptual_weight: float,
         noise_weight: float,
         mean_weight: float,
-        pixel_epochs: int,
         relative: bool,
         precision: str = "auto",
     ) -> None:
         super().__init__()
-        self.critic, self.vgg, self.vgg_modules = critic, vgg, vgg_modules
+        self.critic, self.relative, self.inferer = critic, relative, AutocastInferer(precision)
         self.perceptual_weight, self.noise_weight, self.mean_weight = perceptual_weight, noise_weight, mean_weight
-        self.pixel_epochs, self.relative, self.inferer = pixel_epochs, relative, AutocastInferer(precision)
         self.adversarial = False
-
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.STARTED, self._fetch_vgg)
-        engine.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
-
-    def _fetch_vgg(self, engine: Engine) -> None:
-        features = vgg_features(download_vgg(self.vgg), self.vgg_modules)
-        self.features = on_device(features.requires_grad_(False), engine.state.device)  # type: ignore[attr-defined]
-
-    def _start_epoch(self, engine: Engine) -> None:
-        self.adversarial = engine.state.epoch > self.pixel_epochs
+        self.features: nn.Module  # `StageLoss` sets both.
 
     def _features_of(self, hu: Tensor) -> Tensor:
         grey = _BRIGHTEST * torch.tanh((hu - _GREY_HU) / (_GREY_SD_HU * _BRIGHTEST))
@@ -73,3 +57,24 @@ class GeneratorLoss(nn.Module):
         perceptual = ((self._features_of(denoised) - self._features_of(label)) / scale_hu).square().mean()
         real, fake = (self.critic(critics_view(hu, batch, self.relative)).mean() for hu in (label, denoised))
         return real - fake + self.perceptual_weight * perceptual + self.noise_weight * noise + self.mean_weight * mean
+
+
+class StageLoss:
+    """Fetches `loss` its VGG when training starts, and holds it to the squared error for the first `pixel_epochs`.
+
+    `vgg` names ImageNet weights on Hugging Face, and the features are taken after `modules` of its five.
+    """
+
+    def __init__(self, loss: GeneratorLoss, vgg: str, modules: int, pixel_epochs: int) -> None:
+        self.loss, self.vgg, self.modules, self.pixel_epochs = loss, vgg, modules, pixel_epochs
+
+    def attach(self, engine: Trainer) -> None:
+        engine.add_event_handler(Events.STARTED, self._fetch_vgg)
+        engine.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
+
+    def _fetch_vgg(self, engine: Trainer) -> None:
+        features = vgg_features(download_vgg(self.vgg), self.modules)
+        self.loss.features = on_device(features.requires_grad_(False), engine.state.device)
+
+    def _start_epoch(self, engine: Trainer) -> None:
+        self.loss.adversarial = engine.state.epoch > self.pixel_epochs

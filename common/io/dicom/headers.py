@@ -142,7 +142,7 @@ def _slice(path: Path, dataset: Dataset, frame: int) -> Slice:
         thickness_mm=_thickness_mm(get("SliceThickness")),
         slope=slope,
         intercept=intercept,
-        calibrated=intercept != 0,
+        states_intercept=get("RescaleIntercept") not in (None, ""),
         series_uid=_text(dataset.get("SeriesInstanceUID")),
         series_number=_integer(dataset.get("SeriesNumber")),
         context=tuple(_text(dataset.get(key)) for key in ("PatientID", "StudyInstanceUID", "FrameOfReferenceUID")),

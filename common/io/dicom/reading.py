@@ -59,10 +59,9 @@ def read_stack(stack: DicomStack) -> Volume:
     shape = (len(stack.slices), *stack.slices[0].shape)
     check_size(stack.path, shape[::-1])
     check_affine(stack.path, stack.affine_ras)
-    intercepts = [{piece.intercept for piece in stack.slices if piece.calibrated == kind} for kind in (False, True)]
-    if all(intercepts) and intercepts[0] - intercepts[1]:
-        lacking = next(piece.file for piece in stack.slices if not piece.calibrated)
-        raise DamagedFile(lacking, "it lacks the rescaling to HU that the rest of its series has")
+    lacking = [piece.file for piece in stack.slices if not piece.states_intercept]
+    if lacking and any(piece.intercept for piece in stack.slices):
+        raise DamagedFile(lacking[0], "it lacks the rescaling to HU that the rest of its series has")
     whole = all(piece.slope.is_integer() and piece.intercept.is_integer() for piece in stack.slices)
     values = np.empty(shape, np.int16 if whole else np.float32)
     for index, hu in enumerate(slices_in_hu(stack.slices)):

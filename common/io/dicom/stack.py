@@ -26,7 +26,7 @@ class Slice:
     thickness_mm: float
     slope: float
     intercept: float
-    calibrated: bool
+    states_intercept: bool
     series_uid: str
     series_number: int | None
     context: tuple[str, ...]  # patient, study and frame of reference, which no two scans' slices may mix
@@ -56,7 +56,8 @@ class DicomStack:
 
     @property
     def calibrated(self) -> bool:
-        return all(piece.calibrated for piece in self.slices)
+        """Whether the headers vouch for HU. An intercept of 0 is also what a converter writes when it knows none."""
+        return all(piece.intercept != 0 for piece in self.slices)
 
     @property
     def positions_lps(self) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Two CPU processes under torchrun."""
 
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from common.simulation.abdomen_scan import liver_scan
 from common.simulation.brain_scan import simulate_brain
-from support import BUNDLES, ROOT, configs, python, report, result, run_bundle, save, small_ct
+from support import BUNDLES, ROOT, python, report, result, run_bundle, save, small_ct
 
 TORCHRUN = ("-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0")
 # One program trains all five, to pay for the imports once. Each rank saves what it ends with.
@@ -64,9 +66,8 @@ def test_every_bundle_trains_on_two_ranks_that_see_other_patches_and_end_alike(t
 def test_a_cohort_is_shared_and_ends_with_one_report(tmp_path):
     for seed, name in enumerate(("a.nii", "a.nii.gz", "b.nii", "c.nii", "d.nii")):
         save(tmp_path / "scans" / name, small_ct(seed=seed) + (1024 if name == "c.nii" else 0))
-    (config,) = configs("mdcnn", "inference")
-    options = ("--config_file", config, "--dataset_dir", "scans", "--output_dir", "out")
-    done = python(*TORCHRUN, "-m", "monai.bundle", "run", *options, cwd=tmp_path)
+    command = (Path(sys.executable).with_name("tomobundles"), "run", "mdcnn", "scans", "--output_dir", "out")
+    done = python(*TORCHRUN, "--no-python", *command, cwd=tmp_path)
     cases = report(tmp_path / "out")["cases"]
     assert [case["status"] for case in cases] == ["ok", "ok", "ok", "refused", "ok"]
     assert done.returncode != 0

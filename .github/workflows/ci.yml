@@ -1,0 +1,19 @@
+name: CI
+
+on: push
+
+jobs:
+  check:
+    # The real scans may not be redistributed, so the checks need a runner that holds them.
+    runs-on: self-hosted
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    env:
+      TOMOBUNDLES_DATA: ${{ vars.TOMOBUNDLES_DATA }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/run
