@@ -9,8 +9,7 @@ import torch
 from nibabel.affines import apply_affine, from_matvec
 from torch import Tensor, nn
 
-from ..io.orientation import Reorientation
-from ..io.volume import spacing_of
+from ..geometry import Reorientation, spacing_of
 from .separable import along_axis, separable
 
 _SLAB_VOXELS = 1 << 21

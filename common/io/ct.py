@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import Refusal
+from ..geometry import Reorientation
 from .acquisition import read_sidecar
 from .ct_values import check_hounsfield
 from .dicom.stack import DicomStack
 from .files import split_name
 from .find_scans import the_one_scan
 from .nifti import NIFTI_SUFFIXES, read_nifti
-from .orientation import Reorientation
 from .volume import Volume
 
 _THICKER = 1.05

@@ -11,9 +11,8 @@ from torch import Tensor
 
 from ..errors import Refusal
 from .acquisition import Acquisition, read_sidecar
-from .orientation import on_grid_of
 from .tissue_field import read_mri
-from .volume import Volume
+from .volume import Volume, on_grid_of
 
 _FEWEST_WRAPS = 1e-5
 _PROCESSED_TYPES = {"SWI", "MNIP", "MIN_IP", "MINIP", "FILTERED"}

@@ -7,9 +7,10 @@ import itk
 import numpy as np
 
 from ..errors import Refusal
+from ..geometry import spacing_of
 from .dicom.stack import LPS_TO_RAS
 from .files import detached_data, split_name
-from .volume import Volume, as_computable, check_affine, check_packing, check_size, spacing_of
+from .volume import Volume, as_computable, check_affine, check_packing, check_size
 
 _COMPONENTS = {
     "unsigned_char": "u1", "char": "i1", "unsigned_short": "u2", "short": "i2", "unsigned_int": "u4", "int": "i4",

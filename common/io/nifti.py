@@ -10,7 +10,8 @@ import numpy as np
 from isal import igzip
 
 from ..errors import Refusal, one_line
-from .volume import Volume, as_computable, check_affine, check_packing, check_size, spacing_of
+from ..geometry import spacing_of
+from .volume import Volume, as_computable, check_affine, check_packing, check_size
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns

@@ -9,11 +9,11 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..errors import Refusal
+from ..geometry import shear_of
 from .acquisition import Acquisition
 from .files import split_name
 from .nifti import NIFTI_SUFFIXES, read_nifti
-from .orientation import on_grid_of
-from .volume import Volume, shear_of
+from .volume import Volume, on_grid_of
 
 FEWEST_SLICES = 8
 LARGEST_BRAIN = 1 << 27  # voxels in its box: 512^3

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ..errors import NotAScan, Refusal
+from ..geometry import Reorientation, spacing_of
 
 MAX_VOXELS = 1 << 30  # 512 x 512 x 4096
 MAX_AXIS = 16384
@@ -44,10 +47,6 @@ class Volume:
         return f"{size} voxels of {spacing} mm from ({origin})"
 
 
-def spacing_of(affine: Any) -> tuple[float, ...]:
-    return tuple(np.linalg.norm(np.asarray(affine)[:3, :3], axis=0).tolist())
-
-
 def check_size(path: object, shape: Sequence[int]) -> None:
     """Refuse an absurd size, before anything is allocated for it."""
     if min(shape) < 1 or max(shape) > MAX_AXIS or math.prod(map(int, shape)) > MAX_VOXELS:
@@ -78,15 +77,24 @@ def check_affine(path: object, affine_ras: np.ndarray) -> None:
         raise Refusal(f"{path}: its axes are nearly parallel, so its affine cannot be right. Correct its header.")
 
 
-def shear_of(affine: np.ndarray) -> float:
-    """The largest departure of two axes from a right angle, in degrees."""
-    axes = affine[:3, :3] / spacing_of(affine)
-    return math.degrees(math.asin(min(np.abs(axes.T @ axes - np.eye(3)).max(), 1)))
-
-
 def as_computable(values: np.ndarray) -> np.ndarray:
     """`values` as uint8, int16 or float32: torch computes with few unsigned types, and nothing here needs doubles."""
     if values.dtype in (np.uint8, np.int16):
         return values
     small = values.dtype.kind in "iu" and values.min() >= -32768 and values.max() <= 32767
     return values.astype(np.int16 if small else np.float32, copy=False)
+
+
+def on_grid_of(reference: Volume, companion: Volume) -> Tensor:
+    """The values of `companion` (a mask, a label) in the axis order of `reference`, whose voxels it must share."""
+    shape = companion.values.shape
+    turn = Reorientation.to_ras(np.linalg.inv(reference.affine_ras) @ companion.affine_ras)
+    values = turn.apply(torch.from_numpy(companion.values))
+    corners = np.array([[*np.multiply(corner, values.shape), 1] for corner in np.ndindex(2, 2, 2)]).T
+    apart_mm = np.abs((turn.affine(companion.affine_ras, shape) - reference.affine_ras) @ corners).max()
+    if values.shape != reference.values.shape[:3] or apart_mm > 0.25 * min(reference.spacing_mm):
+        raise Refusal(
+            f"{companion.path} ({companion.describe_grid()}) is not on the grid of {reference.path} "
+            f"({reference.describe_grid()}). Resample it onto that grid."
+        )
+    return values

@@ -10,7 +10,7 @@ from monai.inferers import sliding_window_inference
 from torch import Tensor
 
 from ..console import progress_bar
-from ..io.orientation import Reorientation
+from ..geometry import Reorientation
 from ..options import number
 from ..physics.hounsfield import padding_mask, without_padding
 from ..transforms.cases import plain

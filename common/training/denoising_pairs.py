@@ -15,7 +15,7 @@ from monai.transforms import MapTransform, Randomizable
 from torch import Tensor
 
 from ..errors import Refusal
-from ..io.volume import spacing_of
+from ..geometry import spacing_of
 from ..metrics.noise import noise_sd, tiles, uniform_tiles
 from ..physics.hounsfield import padding_mask, without_padding
 from ..simulation.inserts import ellipse, random_insert_phantom

@@ -9,8 +9,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 from nibabel.affines import from_matvec
 
-from ..io.orientation import Reorientation
-from ..io.volume import spacing_of
+from ..geometry import Reorientation, spacing_of
 from .cases import Case, copy_case, placed, plain
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from monai.transforms import MapTransform
 
-from ..io.volume import spacing_of
+from ..geometry import spacing_of
 from ..physics.dipole import forward_field
 from .align_to_b0 import b0_direction_of
 from .cases import Case, placed, plain

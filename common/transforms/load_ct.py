@@ -10,8 +10,7 @@ from ..errors import Refusal
 from ..io.ct import locate_scan, read_ct, slice_axis
 from ..io.dicom.stack import DicomStack
 from ..io.find_pairs import at_shared_positions
-from ..io.orientation import on_grid_of
-from ..io.volume import Volume
+from ..io.volume import Volume, on_grid_of
 from .cases import Case, copy_case, placed
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from monai.transforms import MapTransform
 
-from ..io.volume import spacing_of
+from ..geometry import spacing_of
 from ..metrics.susceptibility import demeaned, score_susceptibility
 from ..physics.closed_form import closed_form_l2, match_field
 from .align_to_b0 import b0_direction_of

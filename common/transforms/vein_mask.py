@@ -6,7 +6,7 @@ from typing import Any
 from monai.transforms import MapTransform
 
 from ..filters.vesselness import VEIN_SCALES_MM, VEIN_THRESHOLD, vein_mask
-from ..io.volume import spacing_of
+from ..geometry import spacing_of
 from .cases import Case, copy_case, placed, plain
 
 

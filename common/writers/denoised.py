@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..geometry import Reorientation
 from ..io.ct_output import DICOM, output_kind, write_volume_file
-from ..io.orientation import Reorientation
 from ..metrics.ct_quality import SOFT_TISSUE_WINDOW
 from ..options import choice
 from ..transforms.cases import Case, plain

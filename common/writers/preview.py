@@ -11,8 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import binary_erosion
 from torch import Tensor
 
-from ..io.orientation import Reorientation
-from ..io.volume import spacing_of
+from ..geometry import Reorientation, spacing_of
 
 _PANEL, _CAPTION = 512, 24
 _OUTLINE_RGB = (255, 140, 0)

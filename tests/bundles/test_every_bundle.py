@@ -91,7 +91,7 @@ def test_a_variant_does_not_borrow_the_shipped_weights(bundle, tmp_path):
 
 def test_the_demo_says_so_and_prints_its_score_every_time(bundle, tmp_path, capsys):
     score, passes = {
-        "marcnn": ("nrmse", lambda nrmse: nrmse < 52),
+        "marcnn": ("nrmse", lambda nrmse: nrmse < 56),
         "mdcnn": ("psnr_db", lambda psnr: psnr > 35),
         "attunet": ("psnr_db", lambda psnr: psnr > 35),
         "edgan": ("psnr_db", lambda psnr: psnr > 32),

@@ -242,15 +242,16 @@ def test_each_variant_takes_training_steps_and_runs(abdomen, tmp_path, variants)
     (tmp_path / "datalist.json").write_text(json.dumps({"training": cases[:2], "validation": cases[2:]}))
     overlays, sampler = [f"variants/{name}" for name in variants], "sampler#transforms#0#"
     short = {"epochs": 1, "steps_per_epoch": 3, "batch_size": 2, "phantoms": 0, "trained_network#imagenet": None}
+    short["validate#dataset#data"] = []
     short |= {
         f"{sampler}context": [16, 16, 3] if "paper" in variants else [16, 16, 16],
         f"{sampler}patch": [16, 16, 1] if "paper" in variants else [8, 8, 8],
     }
     short["precision"] = "float32"  # On a CPU, bfloat16 gradients of 3D maps under three voxels wide are garbage.
     training = workflow("hccfcn", "train", *overlays, dataset_dir=tmp_path, output_dir=tmp_path / "run", **short)
-    before = torch.nn.utils.parameters_to_vector(training.network_def.parameters()).clone()
+    before = [weight.clone() for weight in training.network_def.parameters()]
     training.run()
-    assert not torch.equal(before, torch.nn.utils.parameters_to_vector(training.network_def.parameters()))
+    assert not all(map(torch.equal, before, training.network_def.parameters()))
     (case,) = run_bundle(
         "hccfcn", tmp_path / "out", *overlays, dataset_dir=tmp_path / "c.nii", weights=tmp_path / "run" / "model.pt"
     )

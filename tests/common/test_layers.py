@@ -4,7 +4,7 @@ from support import ROOT
 
 # From the ground up. A part may import only those before it.
 LAYERS = (
-    *("errors", "ranks", "console", "options", "catalogue"),
+    *("errors", "ranks", "console", "options", "catalogue", "geometry"),
     *("filters", "physics", "simulation", "metrics", "networks"),
     *("io", "transforms", "writers", "running", "training"),
     *("packing", "monai_label", "api", "cli"),

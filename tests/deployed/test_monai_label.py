@@ -12,7 +12,7 @@ import torch
 
 from common.io.ct import read_ct, read_volume_file
 from common.io.itk_formats import write_with_itk
-from common.io.orientation import on_grid_of
+from common.io.volume import on_grid_of
 from common.metrics.segmentation import dice
 from support import ROOT, restored, result, run_bundle, save
 from tools.label_server import label_server

@@ -9,10 +9,10 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from common.geometry import Reorientation
 from common.io.ct import read_ct
 from common.io.datalist import read_split
 from common.io.files import split_name
-from common.io.orientation import Reorientation
 from common.metrics.ct_physics import Denoiser, lesion_contrast_kept
 from common.metrics.ct_quality import score_slices
 from common.metrics.noise import hu_bias, noise_sd, spectrum_distance, tiles, uniform_tiles

@@ -10,7 +10,7 @@ import torch
 from common.filters.resampling import resampling_matrix
 from common.filters.separable import along_axis
 from common.io.ct import read_ct, read_volume_file
-from common.io.orientation import on_grid_of
+from common.io.volume import on_grid_of
 from common.physics.hounsfield import padding_mask, without_padding
 from common.simulation.low_dose import low_dose_noise
 

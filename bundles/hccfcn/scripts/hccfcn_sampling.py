@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from common.errors import Refusal
 from common.filters.energy_image import energy_image
-from common.io.volume import spacing_of
+from common.geometry import spacing_of
 from common.transforms.cases import Case, plain
 
 _TISSUE_HU = 25

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from common.errors import Refusal
 from common.filters.resampling import WorkingGrid
+from common.geometry import shear_of, spacing_of
 from common.io.ct import read_volume_file, slice_indices
-from common.io.orientation import on_grid_of
-from common.io.volume import Volume, shear_of, spacing_of
+from common.io.volume import Volume, on_grid_of
 from common.metrics.segmentation import score_mask
 from common.options import number
 from common.simulation.abdomen_scan import liver_scan

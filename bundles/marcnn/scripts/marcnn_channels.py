@@ -7,7 +7,7 @@ import torch
 from monai.transforms import MapTransform
 from torch import Tensor
 
-from common.io.volume import spacing_of
+from common.geometry import spacing_of
 from common.options import choice
 from common.physics.closed_form import closed_form_l2, tkd
 from common.physics.field_split import HIGH_SUSCEPTIBILITY_PPM, split_field

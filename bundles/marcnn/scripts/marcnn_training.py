@@ -8,7 +8,7 @@ import torch
 from monai.transforms import MapTransform, Randomizable
 from torch import Tensor, nn
 
-from common.io.volume import spacing_of
+from common.geometry import spacing_of
 from common.metrics.susceptibility import STRONG_SOURCE_PPM, demeaned
 from common.physics.dipole import forward_field
 from common.transforms.align_to_b0 import b0_direction_of

@@ -12,8 +12,9 @@ from pydicom.uid import CTImageStorage, generate_uid
 from pydicom.valuerep import DSfloat
 
 from ...errors import Refusal
+from ...geometry import shear_of
 from ..ct import slice_axis
-from ..volume import Volume, shear_of
+from ..volume import Volume
 from .headers import frame_attributes
 from .reading import with_datasets
 from .stack import LPS_TO_RAS, DicomStack
@@ -34,6 +35,7 @@ _ENHANCED_ONLY = {
     *("VolumeBasedCalculationTechnique", "AcquisitionContextSequence", "ContentQualification", "AcquisitionDuration"),
     *("ReferencedImageEvidenceSequence", "SourceImageEvidenceSequence", "ReferencedRawDataSequence"),
 }
+_UNPAIRED_PARTS = ("ABDOMEN", "BRAIN", "CHEST", "HEAD", "HEART", "LIVER", "NECK", "PELVIS", "SPINE", "WHOLEBODY")
 _EXPLICIT_LITTLE_ENDIAN = (False, True)
 _PIXEL_GROUP, _CURVE_AND_OVERLAY_GROUPS = 0x7FE0, range(0x5000, 0x6100)
 
@@ -94,6 +96,12 @@ def _from_volume(scan: Volume) -> Iterator[Dataset]:
         yield header
 
 
+def _may_be_paired(header: Dataset) -> bool:
+    """Laterality is required of a paired body part, and barred from the rest. A valid source has seen to that."""
+    part = header.get("BodyPartExamined")
+    return not part or (not header.get("SOPClassUID") and part not in _UNPAIRED_PARTS)
+
+
 def source_headers(scan: Volume) -> Iterator[Dataset]:
     """One header a slice, with what an archive insists on filled in. Call it under `lenient`."""
     fresh = {keyword: generate_uid() for keyword in ("StudyInstanceUID", "FrameOfReferenceUID")}
@@ -104,6 +112,6 @@ def source_headers(scan: Volume) -> Iterator[Dataset]:
         for keyword in _TYPE_2:
             if keyword not in header:
                 setattr(header, keyword, None)
-        if not header.get("BodyPartExamined") and "Laterality" not in header and "ImageLaterality" not in header:
+        if _may_be_paired(header) and "Laterality" not in header and "ImageLaterality" not in header:
             header.Laterality = None
         yield header

@@ -12,9 +12,10 @@ from scipy.spatial.transform import Rotation
 
 from common import Refusal
 from common.errors import NotAScan
+from common.geometry import Reorientation
 from common.io.ct import read_ct, slice_axis
 from common.io.nifti import read_nifti, write_nifti
-from common.io.orientation import Reorientation, on_grid_of
+from common.io.volume import on_grid_of
 from support import restored, run_bundle, save, small_ct
 
 OBLIQUE = from_matvec(Rotation.from_euler("xz", (12, -20), degrees=True).as_matrix() * (-0.7, 0.8, 3), (10, -20, 30))

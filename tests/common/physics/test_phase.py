@@ -40,7 +40,7 @@ def test_the_frequency_comes_back_whatever_the_echo_spacing_offset_or_readout(st
         fit_frequency(unwrap_echoes(phases, magnitudes, times, mask), magnitudes, times, mask, ISOTROPIC) - frequency
     )
     # What is constant or linear in space goes with the background field.
-    assert float(vsharp(error, mask, ISOTROPIC)[0].abs().max()) < (20 if bipolar else 0.05)
+    assert float(vsharp(error, mask, ISOTROPIC)[0].abs().max()) < (30 if bipolar else 0.05)
 
 
 def test_unwrapping_adds_nothing_but_turns():

@@ -1,15 +1,23 @@
-"""Reordering and flipping a scan's axes, which moves no voxel and loses nothing."""
+"""What an affine says of a grid, and reordering and flipping its axes, which moves no voxel and loses nothing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
 from nibabel.orientations import io_orientation
 from torch import Tensor
 
-from ..errors import Refusal
-from .volume import Volume
+
+def spacing_of(affine: Any) -> tuple[float, ...]:
+    return tuple(np.linalg.norm(np.asarray(affine)[:3, :3], axis=0).tolist())
+
+
+def shear_of(affine: np.ndarray) -> float:
+    """The largest departure of two axes from a right angle, in degrees."""
+    axes = affine[:3, :3] / spacing_of(affine)
+    return math.degrees(math.asin(min(np.abs(axes.T @ axes - np.eye(3)).max(), 1)))
 
 
 @dataclass(frozen=True)
@@ -43,18 +51,3 @@ class Reorientation:
             new_to_stored[stored, new] = -1 if reverse else 1
             new_to_stored[stored, 3] = shape[stored] - 1 if reverse else 0
         return np.asarray(affine_ras) @ new_to_stored
-
-
-def on_grid_of(reference: Volume, companion: Volume) -> Tensor:
-    """The values of `companion` (a mask, a label) in the axis order of `reference`, whose voxels it must share."""
-    shape = companion.values.shape
-    turn = Reorientation.to_ras(np.linalg.inv(reference.affine_ras) @ companion.affine_ras)
-    values = turn.apply(torch.from_numpy(companion.values))
-    corners = np.array([[*np.multiply(corner, values.shape), 1] for corner in np.ndindex(2, 2, 2)]).T
-    apart_mm = np.abs((turn.affine(companion.affine_ras, shape) - reference.affine_ras) @ corners).max()
-    if values.shape != reference.values.shape[:3] or apart_mm > 0.25 * min(reference.spacing_mm):
-        raise Refusal(
-            f"{companion.path} ({companion.describe_grid()}) is not on the grid of {reference.path} "
-            f"({reference.describe_grid()}). Resample it onto that grid."
-        )
-    return values
