@@ -21,7 +21,8 @@ _CONFIGS = {"run": ("inference",), "evaluate": ("inference", "evaluate"), "train
 def _run_bundle(name: str, configs: Sequence[str], inputs: Sequence[str], options: dict[str, str]) -> None:
     if len(inputs) > 1:
         raise Refusal("More than one input was given. Give one scan, or the folder that holds them all.")
-    for given in inputs:
+    # MONAI would take a name that starts so for an expression or a reference.
+    for given in (f"./{word}" if word.startswith(("$", "@", "%")) else word for word in inputs):
         listed = configs != _CONFIGS["run"] and Path(given).suffix.lower() in (".json", ".csv", ".tsv", ".txt")
         if options.setdefault("datalist" if listed else "dataset_dir", given) != given:
             raise Refusal(f"{given} and --{'datalist' if listed else 'dataset_dir'} were both given. Give one of them.")

@@ -20,6 +20,8 @@ from ..errors import Refusal, find_refusal
 
 _T = TypeVar("_T")
 _REFERENCE = re.compile(r"[@%](\w+)")
+_COUNTS = ("epochs", "steps_per_epoch", "batch_size", "patch_size", "val_interval", "cases_in_memory")
+_SCHEDULE = {**dict.fromkeys(_COUNTS, (int,)), "learning_rate": (int, float)}
 # MONAI's own entries, and those that MONAI Label adds when it trains.
 _ALWAYS_KNOWN = {"_meta_", "imports", "tracking", "tracking_uri", "experiment_name", "run_name", "workflow_type"}
 
@@ -109,6 +111,13 @@ def refuse_unknown_options(
             raise Refusal(f"Unknown option --{key}. {remedy}")
 
 
+def _check_schedule(config: Mapping[str, Any]) -> None:
+    for key, kinds in _SCHEDULE.items():
+        value = config.get(key, 1)
+        if not str(value).startswith(("$", "@")) and not (type(value) in kinds and value > 0):
+            raise Refusal(f"--{key} is {value!r}; give a positive {'' if float in kinds else 'whole '}number.")
+
+
 def guard_run(own_configs: Sequence[str], paths: Sequence[str]) -> None:
     """Make the workflow check its options before it runs, and let a refusal out of MONAI's wrapping.
 
@@ -126,6 +135,7 @@ def guard_run(own_configs: Sequence[str], paths: Sequence[str]) -> None:
         try:
             steps = (workflow.init_id, workflow.run_id, workflow.final_id)
             refuse_unknown_options(workflow.parser.get(), workflow.config_root_path, own_configs, steps)
+            _check_schedule(workflow.parser.get())
             _restore_typed_paths(workflow.parser, paths)
             return type(workflow).run(workflow)
         except Exception as error:

@@ -1,6 +1,7 @@
 """Saving a training run after each epoch, and taking it up again."""
 
 import csv
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,8 @@ class Checkpoints:
         self.stateful = {"network": network, **stateful}
         # The digest also covers module paths, which may change between releases while the recipe does not.
         self.settings = {key: value for key, value in settings.items() if key != "config_sha256"}
-        self.cases = cases
+        listed = repr([[str(case["image"]) for case in side if "image" in case] for side in cases.values()])
+        self.cases, self.settings["set of cases"] = cases, hashlib.sha256(listed.encode()).hexdigest()
         self.curves: list[dict[str, float]] = []
 
     def attach(self, engine: Engine) -> None:

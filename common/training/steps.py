@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from ..errors import Refusal
-from ..options import number
 from ..ranks import join_ranks, rank_count
 from ..transforms.cases import plain
 
@@ -69,12 +68,11 @@ class ClipGradients:
             )
 
 
-def one_cycle(optimizer: Optimizer, peak: object, steps: object) -> LRScheduler:
+def one_cycle(optimizer: Optimizer, peak: float, steps: int) -> LRScheduler:
     """A learning rate that rises over the first twentieth of `steps`, and then falls along a cosine."""
-    total = int(number("epochs", steps, 1, 1e12))
     # PyTorch divides by zero if the rise takes exactly one step.
-    rise = _RISE if total * _RISE > 1.5 else 0.0
-    return OneCycleLR(optimizer, number("learning_rate", peak, 0, 1e12), total, pct_start=rise, cycle_momentum=False)
+    rise = _RISE if steps * _RISE > 1.5 else 0.0
+    return OneCycleLR(optimizer, peak, steps, pct_start=rise, cycle_momentum=False)
 
 
 class StepSchedule:

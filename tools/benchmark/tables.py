@@ -195,12 +195,12 @@ class Benchmark:
         return rows
 
     def sizes(self) -> Rows:
-        small = self.inputs.abdomen(2, NIFTI, side=128)
+        small = self.inputs.abdomen(8, NIFTI, side=128)
         runs = (
             ("edgan", "512 x 512 x 3000", self.inputs.abdomen(3000, NIFTI)),
-            ("attunet", "1024 x 1024 x 4", self.inputs.abdomen(4, NIFTI, side=1024)),
+            ("attunet", "1024 x 1024 x 6", self.inputs.abdomen(6, NIFTI, side=1024)),
             ("hccfcn", "1024 x 1024 x 300", self.inputs.abdomen(300, NIFTI, side=1024)),
-            *(("mdcnn", f"{count} cases of 128 x 128 x 2", self.inputs.cohort(small, count)) for count in (20, 200)),
+            *(("mdcnn", f"{count} cases of 128 x 128 x 8", self.inputs.cohort(small, count)) for count in (20, 200)),
         )
         rows = [self._row(*run, cores=2) | {"Input": run[1]} for run in runs]
         return [{key: row[key] for key in ("Bundle", "Input", "Wall s", "GB")} for row in rows]

@@ -11,6 +11,7 @@ from torch import Tensor
 from common.metrics.noise import tiles, uniform_tiles
 
 _FLOOR_HU, _RANGE_HU = -1024.0, 4096.0
+vars(np).setdefault("trapz", np.trapezoid)  # bm4d calls it by the name that NumPy 2.4 dropped.
 
 
 def removable_spectrum(noisy: Tensor, truth: Tensor) -> np.ndarray:

@@ -115,3 +115,16 @@ def test_a_run_of_any_length_has_a_schedule(steps):
     assert max(rates) <= 0.1
     assert rates[-1] < 1e-4 or steps == 1
     assert max(rates) > 0.09 or steps < 19
+
+
+def test_a_run_is_not_resumed_on_other_cases(datalist, tmp_path):
+    training(datalist, tmp_path / "run").run()
+    datalist.write_text(datalist.read_text().replace("c.nii", "a_full.nii"))
+    with pytest.raises(Refusal, match="another set of cases"):
+        training(datalist, tmp_path / "run").run()
+
+
+@pytest.mark.parametrize("options", [{"epochs": 0}, {"epochs": "ten"}, {"batch_size": 1.5}, {"learning_rate": "fast"}])
+def test_a_schedule_that_is_no_number_is_refused(datalist, tmp_path, options):
+    with pytest.raises(Refusal, match=f"--{next(iter(options))} is"):
+        training(datalist, tmp_path / "run", **options).run()
