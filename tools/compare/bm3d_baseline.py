@@ -11,6 +11,7 @@ from torch import Tensor
 from common.metrics.noise import tiles, uniform_tiles
 
 _FLOOR_HU, _RANGE_HU = -1024.0, 4096.0
+_OVERSTATED = 2  # near the best on the validation patient
 vars(np).setdefault("trapz", np.trapezoid)  # bm4d calls it by the name that NumPy 2.4 dropped.
 
 
@@ -18,7 +19,7 @@ def removable_spectrum(noisy: Tensor, truth: Tensor) -> np.ndarray:
     """The power spectrum of what the lower dose added, on the slices' own grid. No other method is told so much."""
     added = tiles(noisy - truth)[uniform_tiles(truth)] / _RANGE_HU
     power = torch.fft.fft2(added, noisy.shape[1:]).abs().square().mean(0) / added[0].numel()
-    return (power * noisy[0].numel()).numpy()
+    return (_OVERSTATED * power * noisy[0].numel()).numpy()
 
 
 def denoise(slices: Tensor, spectrum: np.ndarray) -> Tensor:
