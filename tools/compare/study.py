@@ -75,8 +75,8 @@ def plot(figures: Figures, path: Path) -> None:
     for name, row in figures.items():
         if "core_s" in row:
             axes.plot(row["core_s"], row["psnr_db"], "o", color="tab:blue" if name.islower() else "grey")
-            axes.annotate(name, (row["core_s"], row["psnr_db"]), (0, 7), textcoords="offset points", ha="center")
+            axes.annotate(name, (row["core_s"], row["psnr_db"]), (7, 0), textcoords="offset points", va="center")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: f"{seconds:g}"))
-    axes.margins(0.12)
+    axes.margins(0.15)
     axes.grid(alpha=0.3)
     figure.savefig(path, dpi=110)
