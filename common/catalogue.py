@@ -45,10 +45,14 @@ def read_config(name: str, config: str) -> dict[str, Any]:
     return json.loads((bundle_path(name) / "configs" / f"{config}.json").read_bytes())
 
 
+def variant_names(name: str) -> list[str]:
+    return sorted(path.stem for path in bundle_path(name).glob("configs/variants/*.json"))
+
+
 def config_files(name: str, *configs: str, variant: str | None = None) -> list[str]:
     """The paths of `configs`, then those of any variants, which commas part."""
     folder = bundle_path(name) / "configs"
-    known = sorted(path.stem for path in folder.glob("variants/*.json"))
+    known = variant_names(name)
     variants = [] if variant is None else [part.strip() for part in variant.split(",")]
     if unknown := [part for part in variants if part not in known]:
         raise Refusal(f"{name} has no variant {unknown[0]}; give one of {', '.join(known)}.")

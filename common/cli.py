@@ -10,8 +10,9 @@ from typing import Any
 
 import fire
 
-from .catalogue import bundle_names, bundle_path, config_files, describe_options, read_config
+from .catalogue import bundle_names, bundle_path, config_files, describe_options, read_config, variant_names
 from .errors import Refusal
+from .io.datalist import TABLE_SUFFIXES
 from .monai_label.app import make_label_app, serve
 from .packing import pack_bundle
 
@@ -23,7 +24,7 @@ def _run_bundle(name: str, configs: Sequence[str], inputs: Sequence[str], option
         raise Refusal("More than one input was given. Give one scan, or the folder that holds them all.")
     # MONAI would take a name that starts so for an expression or a reference.
     for given in (f"./{word}" if word.startswith(("$", "@", "%")) else word for word in inputs):
-        listed = configs != _CONFIGS["run"] and Path(given).suffix.lower() in (".json", ".csv", ".tsv", ".txt")
+        listed = configs != _CONFIGS["run"] and Path(given).suffix.lower() in (".json", *TABLE_SUFFIXES)
         if options.setdefault("datalist" if listed else "dataset_dir", given) != given:
             raise Refusal(f"{given} and --{'datalist' if listed else 'dataset_dir'} were both given. Give one of them.")
     files = config_files(name, *configs, variant=options.pop("variant", None))
@@ -91,7 +92,7 @@ def _help(words: Sequence[str]) -> str:
     lines = [f"tomobundles {inspect.getdoc(_COMMANDS[command])}" for command in commands]
     command = "run" if len(commands) > 1 else commands[0]
     for name in ([word for word in words[1:2] if word in bundle_names()] or bundle_names()) * (command in _CONFIGS):
-        variants = ", ".join(sorted(file.stem for file in bundle_path(name).glob("configs/variants/*.json")))
+        variants = ", ".join(variant_names(name))
         options = describe_options(name, *_CONFIGS[command]) | {"variant": f"untrained: {variants}"}
         lines += ["", f"{command} {name}: {read_config(name, 'metadata')['description']}"]
         lines += [f"  --{key:<16} {meaning}" for key, meaning in options.items()]
