@@ -1,6 +1,6 @@
 """Running a 2D denoiser over a scan, slice by slice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,13 +26,19 @@ class DenoisingInferer(AutocastInferer):
     comes back unchanged. A MetaTensor's affine and `slice_axis` say how it is stored.
 
     Args:
-        precision: as for `AutocastInferer`.
+        precision, mirrors: as for `AutocastInferer`.
         strength: from 0, the input, to 1, the network's result.
         patch: the side of half-overlapping patches, for a paper that infers so. By default a slice is taken whole.
     """
 
-    def __init__(self, precision: str = "auto", strength: float = 1.0, patch: int | None = None) -> None:
-        super().__init__(precision)
+    def __init__(
+        self,
+        precision: str = "auto",
+        strength: float = 1.0,
+        patch: int | None = None,
+        mirrors: Sequence[Sequence[int]] = (),
+    ) -> None:
+        super().__init__(precision, mirrors)
         self.strength, self.patch = number("strength", strength, 0, 1), patch
 
     def denoise(self, hu: Tensor, network: Callable[..., Any]) -> Tensor:

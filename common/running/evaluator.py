@@ -10,7 +10,8 @@ from monai.engines import Evaluator
 from torch import Tensor, nn
 
 from ..transforms.cases import Case, mean_measurements
-from .hardware import choose_device
+from .fusion import fused
+from .hardware import choose_device, choose_precision
 from .heap import reusing_memory
 
 
@@ -31,6 +32,7 @@ class CaseEvaluator(Evaluator):
     ) -> None:
         super().__init__(choose_device(device), range(len(dataset)), val_handlers=val_handlers, decollate=False)
         self.dataset, self.network, self.inferer, self.postprocessing = dataset, network, inferer, postprocessing
+        self.precision = choose_precision(getattr(inferer, "precision", "float32"), self.state.device)
         self._measurements: list[Mapping[str, Any]] = []
         self.add_event_handler(Events.EPOCH_STARTED, self._measurements.clear)
         self.add_event_handler(
@@ -39,15 +41,16 @@ class CaseEvaluator(Evaluator):
 
     def infer(self, image: Tensor) -> Tensor:
         with self.mode(self.network), reusing_memory():
-            return self.inferer(image[None].to(self.state.device), self.network)[0].cpu()
+            network = fused(self.network, self.state.device, self.precision)
+            return self.inferer(image[None].to(self.state.device), network)[0].cpu()
 
-    def predict(self, index: int) -> Case:
-        case = dict(self.dataset[index])
+    def predict(self, loaded: Case) -> Case:
+        case = dict(loaded)
         case["pred"] = self.infer(case["image"])
         if not case["pred"].sum().isfinite():
             raise ArithmeticError("the network gave NaN or infinite values")
         return dict(self.postprocessing(case))
 
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
-        self._measurements.append(self.predict(batchdata)["measurements"])
+        self._measurements.append(self.predict(self.dataset[batchdata])["measurements"])
         return dict(self._measurements[-1])

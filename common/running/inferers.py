@@ -1,6 +1,6 @@
 """Inferers: how a network is called, in what precision and on what pieces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,12 +12,24 @@ from .hardware import PRECISIONS, choose_precision
 
 
 class AutocastInferer(Inferer):
-    """Calls the network once, channels last, in `precision`: float32, bfloat16, or auto for the hardware's best."""
+    """Calls the network on the whole input, channels last.
 
-    def __init__(self, precision: str = "auto") -> None:
+    Args:
+        precision: float32, bfloat16, or auto for the hardware's best.
+        mirrors: further runs to average with the first, each given by the spatial axes that it reverses.
+    """
+
+    def __init__(self, precision: str = "auto", mirrors: Sequence[Sequence[int]] = ()) -> None:
         self.precision = choice("precision", precision, PRECISIONS)
+        self.mirrors = [[2 + axis for axis in axes] for axes in mirrors]
 
     def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = self._once(inputs, network, *args, **kwargs)
+        for runs, axes in enumerate(self.mirrors, start=2):
+            result = result.lerp(self._once(inputs.flip(axes), network, *args, **kwargs).flip(axes), 1 / runs)
+        return result
+
+    def _once(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         layout = torch.channels_last_3d if inputs.ndim == 5 else torch.channels_last
         # A MetaTensor would copy its metadata at every layer.
         inputs = inputs.as_subclass(Tensor).float().contiguous(memory_format=layout)
@@ -30,13 +42,15 @@ class SlabInferer(AutocastInferer):
     """Runs a 3D network on slabs across the first axis, so that its memory does not grow with the volume.
 
     Args:
-        precision: as for `AutocastInferer`.
+        precision, mirrors: as for `AutocastInferer`.
         voxels: the most that a slab should hold.
         halo: the context on each side of a slab, which is thrown away. A multiple of the network's stride.
     """
 
-    def __init__(self, precision: str = "auto", voxels: int = 8_000_000, halo: int = 24) -> None:
-        super().__init__(precision)
+    def __init__(
+        self, precision: str = "auto", voxels: int = 8_000_000, halo: int = 24, mirrors: Sequence[Sequence[int]] = ()
+    ) -> None:
+        super().__init__(precision, mirrors)
         self.voxels, self.halo = voxels, halo
 
     def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:

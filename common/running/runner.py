@@ -18,18 +18,20 @@ from ..console import describe_measurements, progress_bar, say
 from ..errors import NotAScan, Refusal, causes, find_refusal, one_line
 from ..io.ledger import Record
 from ..options import flag
-from ..transforms.cases import finite
+from ..transforms.cases import Case, finite
 from ..writers.writer import Writer
 from .evaluator import CaseEvaluator
-from .hardware import choose_precision, on_device
+from .hardware import on_device
 from .inputs import CaseInput, file_digest
 from .output_folder import OutputFolder
+from .read_ahead import ReadAhead
 from .report import DONE, UNDONE, Report, new_entry
 from .sharing import Workers
 from .weights import load_weights
 
 _CASES_PRINTED = 10
 _REPORT_INTERVAL_S = 5
+_VOXELS_TO_SHARE_MEMORY = 512 * 512 * 600
 
 
 class Runner(CaseEvaluator):
@@ -67,8 +69,7 @@ class Runner(CaseEvaluator):
         self._recipe = " ".join(
             (metadata["name"], metadata["version"], recipe["weights_sha256"], settings["config_sha256"])
         )
-        precision = choose_precision(getattr(inferer, "precision", "float32"), self.state.device)
-        self._heading = {**recipe, "device": str(self.state.device), "precision": precision}
+        self._heading = {**recipe, "device": str(self.state.device), "precision": self.precision}
 
     def run(self, global_epoch: int = 1) -> list[dict[str, Any]]:  # type: ignore[override]
         self._inputs = [CaseInput.of(case) for case in self.dataset.data]
@@ -80,7 +81,7 @@ class Runner(CaseEvaluator):
                 "and is scored against its truth."
             )
         files = [file.resolve() for case in self._inputs for file in case.files]
-        self._workers = Workers()
+        self._workers, self._cases = Workers(), ReadAhead(self._load)
         self._folder = OutputFolder(self.output_dir, self.overwrite, files, self._workers.own)
         self._report = Report(self.output_dir, self._heading)
         if not self.overwrite:
@@ -104,6 +105,19 @@ class Runner(CaseEvaluator):
             raise problem
         given = self._inputs[index]
         return self._folder.claim(partial(self.writer.stem, given.name), given.source, given.content_digest)
+
+    def _load(self, index: int) -> Case:
+        # First, so that a file which changes while it is read is not recorded as done.
+        self._inputs[index].content_digest()
+        return dict(self.dataset[index])
+
+    def _next_to_read(self, index: int, in_hand: Case) -> int | None:
+        """This worker's next case, if there is a core and memory to spare for it."""
+        following = index + self._workers.count
+        spare_core = torch.get_num_threads() > 1 or self.state.device.type != "cpu"
+        if following < len(self._inputs) and spare_core and in_hand["source"].values.size <= _VOXELS_TO_SHARE_MEMORY:
+            return None if self.dataset.data[following].get("problem") else following
+        return None
 
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
         self._bar.update(batchdata - self._bar.n)
@@ -130,7 +144,9 @@ class Runner(CaseEvaluator):
         if done := self._folder.finished(stem, content, self._recipe):
             entry.update(done.entry, input=given.shown, status="skipped")
             return
-        case = self.predict(index)
+        case = self._cases.take(index)
+        with self._cases.meanwhile(self._next_to_read(index, case)):
+            case = self.predict(case)
         case["made_by"] = f"tomobundles {self._heading['bundle']} {self._heading['version']}"
         output, preview = self.writer.write(case, self._folder.stage(stem))
         entry.update(

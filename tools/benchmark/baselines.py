@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from common.catalogue import bundle_path, config_files, read_config
 from common.filters.vesselness import VEIN_SCALES_MM, vein_mask
 from common.io.nifti import read_nifti
+from common.running.fusion import fused
 from common.running.hardware import on_device
 from common.running.heap import reusing_memory
 from common.running.inferers import AutocastInferer
@@ -48,7 +49,7 @@ def network_cost(bundle: str, variant: str | None, size: tuple[int, ...], precis
     network = parser.get_parsed_content("network_def", lazy=False).eval()
     if precision is None:
         return counter.get_total_flops() / 1e9, _core_seconds(lambda: network(image))
-    inferer, network = AutocastInferer(precision), on_device(network, "cpu")
+    inferer, network = AutocastInferer(precision), fused(on_device(network, "cpu"), torch.device("cpu"), precision)
     with reusing_memory():
         return counter.get_total_flops() / 1e9, _core_seconds(lambda: inferer(image, network), 3)
 

@@ -74,8 +74,8 @@ class MdCnn(nn.Module):
             elif self.residual and name in ("coarse.0.0.weight", "detail.0.weight"):
                 start_blind_to_the_mean(weight)
 
-    def levels(self, hu: Tensor) -> tuple[Tensor, Tensor]:
-        """The denoised slices, and their estimate at half size."""
+    def levels(self, hu: Tensor, both: bool = True) -> list[Tensor]:
+        """The denoised slices and, with `both`, their estimate at half size."""
         if self.residual:
             image = self.scale(hu)
             base, half_base, unit = hu, downsample(hu), torch.full_like(hu[:, :, :1, :1], self.scale.noise_unit_hu)
@@ -84,10 +84,15 @@ class MdCnn(nn.Module):
             unit = (hu.amax((2, 3), keepdim=True) - base).clamp(min=1)
             image = (hu - base) / unit
         features = self.coarse(downsample(image))
-        coarse = self.coarse_image(features)
-        upsampled = self.upsample(features if self.upsample_features else coarse)[:, :, : hu.shape[2], : hu.shape[3]]
+        handed = features if self.upsample_features else self.coarse_image(features)
+        upsampled = self.upsample(handed)[:, :, : hu.shape[2], : hu.shape[3]]
         fine = self.fine_image(self.fine(torch.cat([self.detail(image), upsampled], dim=1)))
-        return base + unit * fine.float(), half_base + unit * coarse.float()
+        levels = [base + unit * fine.float()]
+        if both:
+            levels.append(
+                half_base + unit * (self.coarse_image(features) if self.upsample_features else handed).float()
+            )
+        return levels
 
     def forward(self, hu: Tensor) -> Tensor:
-        return self.levels(hu)[0]
+        return self.levels(hu, both=False)[0]

@@ -16,7 +16,7 @@ class BothLevels(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, hu: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, hu: Tensor) -> list[Tensor]:
         return self.network.levels(hu)
 
 
