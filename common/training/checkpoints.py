@@ -4,6 +4,7 @@ import csv
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import torch
@@ -56,8 +57,12 @@ class Checkpoints:
             engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
-    def _start(self, engine: Engine) -> None:
+    def _stamp(self) -> int | None:
         path = self.folder / "checkpoint.pt"
+        return path.stat().st_mtime_ns if path.exists() else None
+
+    def _start(self, engine: Engine) -> None:
+        path, self._last_stamp = self.folder / "checkpoint.pt", self._stamp()
         if path.exists():
             self._resume(engine, path)
         elif (self.folder / "model.pt").exists():
@@ -68,8 +73,7 @@ class Checkpoints:
             load_weights(self.network, self.initial_weights)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if rank() == 0:
-                write_split(self.folder / "split.csv", self.cases)
+            TemporaryFile(dir=self.folder).close()
         except OSError as error:
             raise Refusal(f"{self.folder} cannot be written ({error.strerror}). Give another --output_dir.") from None
 
@@ -93,6 +97,8 @@ class Checkpoints:
             self._export()
 
     def _save(self, engine: Engine) -> None:
+        if self._stamp() != self._last_stamp:
+            raise Refusal(f"Another run is training into {self.folder}. Give this one another --output_dir.")
         state = engine.state
         self.curves.append({"epoch": state.epoch, "step": state.iteration, **state.metrics})
         checkpoint = {
@@ -107,12 +113,14 @@ class Checkpoints:
         try:
             with replacing(self.folder / "checkpoint.pt") as draft:
                 torch.save(checkpoint, draft)
+            self._last_stamp = self._stamp()
             self._export()
         except (OSError, RuntimeError):  # torch reports a full disk as the second.
             raise Refusal(f"{self.folder} cannot be written. Make room; the same command then resumes.") from None
 
     def _export(self) -> None:
         save_weights(self.network, self.folder / "model.pt")
+        write_split(self.folder / "split.csv", self.cases)
         with replacing(self.folder / "curves.csv") as draft, draft.open("w", newline="", encoding="utf-8") as stream:
             table = csv.DictWriter(stream, list({key: None for row in self.curves for key in row}))
             table.writeheader()

@@ -64,6 +64,14 @@ def test_a_finished_run_is_left_alone_and_another_recipe_is_refused(datalist, tm
     assert (tmp_path / "run" / "checkpoint.pt").read_bytes() == before
 
 
+def test_a_run_stops_before_it_replaces_the_checkpoint_of_another(datalist, tmp_path):
+    slower = training(datalist, tmp_path / "run", learning_rate=0.001)
+    slower.trainer.on(Events.ITERATION_COMPLETED(once=1))(lambda: training(datalist, tmp_path / "run").run())
+    with pytest.raises(Refusal, match="Another run is training"):
+        slower.run()
+    assert torch.load(tmp_path / "run" / "checkpoint.pt")["epoch"] == 3
+
+
 def test_training_never_replaces_weights_that_it_did_not_write(datalist, tmp_path):
     (tmp_path / "model.pt").write_text("shipped")
     with pytest.raises(Refusal, match="already holds"):
