@@ -48,6 +48,8 @@ def packed_files(name: str) -> Iterator[tuple[str, bytes]]:
             content = json.dumps(config, indent=2).encode() + b"\n"
         elif path.suffix == ".py":
             content = re.sub(rb"(?m)^( *from )common\b", rb"\1" + package.encode(), content)
+        elif path.suffix == ".md":  # The manual and the other cards stay behind, so links to them become plain text.
+            content = re.sub(rb"\[([^]]+)\]\(\.\./[^)]+\)", rb"\1", content)
         yield path.as_posix(), content
     for path in _sources(_COMMON, "**/*.py"):
         if path.parts[0] not in _ONLY_WHEN_INSTALLED:

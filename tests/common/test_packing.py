@@ -83,3 +83,9 @@ def test_all_five_pass_the_zoos_checks_and_give_the_checkouts_results_in_one_pro
         (ours,), (theirs,) = run_bundle(name, tmp_path / name, **options), report(tmp_path / "out" / name)["cases"]
         packed = nibabel.load(tmp_path / "out" / name / theirs["output"])
         assert np.array_equal(packed.dataobj, result(tmp_path / name, ours).dataobj)
+
+
+def test_a_packed_card_keeps_its_words_and_links_to_nothing_that_stayed_behind(zips):
+    card = zipfile.ZipFile(zips["mdcnn"]).read("mdcnn/docs/README.md").decode()
+    assert "Denoise a series explains" in card
+    assert "](.." not in card
