@@ -11,6 +11,8 @@ import pytest
 from common import cli
 from common.simulation.brain_scan import simulate_brain
 from support import ROOT, save, small_ct
+from tools.figures.headline import headline
+from tools.pages import read_table
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("bundles/*/docs/README.md")]
 SHORT = ["--epochs", "1", "--steps_per_epoch", "2", "--validate#dataset#data", "[]"]
@@ -64,3 +66,7 @@ def test_a_pages_links_lead_somewhere_and_its_tables_are_filled(page):
         headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else [""]
         assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
     assert "-->\n<!-- /" not in page.read_text()
+
+
+def test_the_headline_figures_are_those_of_the_cards_and_the_benchmarks():
+    assert read_table(ROOT / "README.md", "headline") == headline()

@@ -11,6 +11,7 @@ from monai.bundle import load, onnx_export, run, verify_metadata, verify_net_in_
 from onnxruntime import InferenceSession
 
 from common import Refusal, __version__
+from common.running.fusion import fused
 from support import BUNDLES, ROOT, configs, report, run_bundle, workflow
 
 pytestmark = pytest.mark.parametrize("bundle", BUNDLES)
@@ -74,6 +75,16 @@ def test_load_gives_the_shipped_weights_and_they_script_at_any_size(bundle):
     verify_net_in_out("network_def", meta_file, config_file, any=16, bundle_root=str(ROOT / "bundles" / bundle))
 
 
+def test_fusing_changes_neither_its_result_nor_the_network(bundle):
+    network, image = load(bundle, bundle_dir=ROOT / "bundles", device="cpu").eval(), example(bundle, (21, 34, 9))
+    layers = str(network)
+    twin = fused(network, torch.device("cpu"), "float32")
+    with torch.no_grad():
+        expected = network(image)
+        assert torch.allclose(twin(image), expected, atol=1e-4 * float(expected.std()))
+    assert str(network) == layers
+
+
 def test_a_copy_uses_its_own_weights(bundle, tmp_path):
     copy = shutil.copytree(ROOT / "bundles" / bundle, tmp_path / bundle, ignore=shutil.ignore_patterns("*.pt"))
     with pytest.raises(Refusal, match=f"{copy}.*no such weights"):
@@ -90,20 +101,16 @@ def test_a_variant_does_not_borrow_the_shipped_weights(bundle, tmp_path):
 
 
 def test_the_demo_says_so_and_prints_its_score_every_time(bundle, tmp_path, capsys):
-    score, passes = {
-        "marcnn": ("nrmse", lambda nrmse: nrmse < 56),
-        "mdcnn": ("psnr_db", lambda psnr: psnr > 35),
-        "attunet": ("psnr_db", lambda psnr: psnr > 35),
-        "edgan": ("psnr_db", lambda psnr: psnr > 32),
-        "hccfcn": ("dice", lambda dice: dice > 0.95),
-    }[bundle]
+    expected = read(bundle, "metadata")["demo_score"]
+    score = expected["measurement"]
     for status in ("ok", "skipped"):
         (case,) = run_bundle(bundle, tmp_path)
         printed = capsys.readouterr().out
         assert case["status"] == status
         assert "generated phantom" in printed
         assert f"{score} {case['measurements'][score]:.4g}" in printed
-    assert passes(report(tmp_path)["means"][score])
+    assert expected.keys() & {"at_least", "at_most"}
+    assert expected.get("at_least", -np.inf) <= report(tmp_path)["means"][score] <= expected.get("at_most", np.inf)
 
 
 def test_imports_point_one_way_and_module_names_are_its_own(bundle):

@@ -11,6 +11,7 @@ import fire
 from ..pages import ROOT, card_of, write_table
 from .bench import Bench
 from .cards import TABLES
+from .headline import write_headline
 from .picture import draw_picture
 
 
@@ -19,6 +20,7 @@ def main(*bundles: str, data: str) -> None:
         for name, measure in TABLES[bundle].items():
             with tempfile.TemporaryDirectory() as scratch:
                 write_table(card_of(bundle), name, measure(Bench(bundle, Path(data), Path(scratch))))
+    write_headline()
     if not bundles:
         draw_picture(ROOT / "docs" / "demo.png")
 

@@ -89,9 +89,8 @@ class MdCnn(nn.Module):
         fine = self.fine_image(self.fine(torch.cat([self.detail(image), upsampled], dim=1)))
         levels = [base + unit * fine.float()]
         if both:
-            levels.append(
-                half_base + unit * (self.coarse_image(features) if self.upsample_features else handed).float()
-            )
+            coarse = self.coarse_image(features) if self.upsample_features else handed
+            levels.append(half_base + unit * coarse.float())
         return levels
 
     def forward(self, hu: Tensor) -> Tensor:
