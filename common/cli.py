@@ -90,6 +90,8 @@ def _help(words: Sequence[str]) -> str:
     """Fire's own help cannot know the options that a bundle's configs declare."""
     commands = [word for word in words[:1] if word in _COMMANDS] or list(_COMMANDS)
     lines = [f"tomobundles {inspect.getdoc(_COMMANDS[command])}" for command in commands]
+    if not words:
+        return "\n".join([*lines, "", f"NAME is one of {', '.join(bundle_names())}. --help lists their options."])
     command = "run" if len(commands) > 1 else commands[0]
     for name in ([word for word in words[1:2] if word in bundle_names()] or bundle_names()) * (command in _CONFIGS):
         variants = ", ".join(variant_names(name))

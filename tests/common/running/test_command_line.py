@@ -54,6 +54,9 @@ def test_help_lists_each_bundles_options_without_importing_torch(tmp_path):
     printed = python("-c", script, "train", "edgan", "--help", cwd=tmp_path).stdout
     assert "--noise_weight" in printed
     assert "marcnn" not in printed
+    printed = python("-c", script, cwd=tmp_path).stdout
+    assert all(word in printed for word in (*BUNDLES, "label-app", "--help"))
+    assert "--strength" not in printed
 
 
 @pytest.mark.parametrize(
