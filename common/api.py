@@ -80,7 +80,7 @@ def _predict(name: str, scan: Any, geometry: dict[str, Any], variant: str | None
     parser["cases"] = []
     evaluator = parser.get_parsed_content("evaluator", lazy=False)
     evaluator.dataset.data = [companions | case]
-    done = evaluator.predict(evaluator.dataset[0])
+    done = evaluator.predict(0)
     source: Volume = done["source"]
     if isinstance(source.header, DicomStack) and not source.header.is_even:
         done["warnings"].append("The slices are unevenly spaced. The values lie on them, so the affine is approximate.")

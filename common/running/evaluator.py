@@ -40,17 +40,18 @@ class CaseEvaluator(Evaluator):
         )
 
     def infer(self, image: Tensor) -> Tensor:
-        with self.mode(self.network), reusing_memory():
+        with self.mode(self.network):
             network = fused(self.network, self.state.device, self.precision)
             return self.inferer(image[None].to(self.state.device), network)[0].cpu()
 
-    def predict(self, loaded: Case) -> Case:
-        case = dict(loaded)
+    @reusing_memory()
+    def predict(self, index: int) -> Case:
+        case = dict(self.dataset[index])
         case["pred"] = self.infer(case["image"])
         if not case["pred"].sum().isfinite():
             raise ArithmeticError("the network gave NaN or infinite values")
         return dict(self.postprocessing(case))
 
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
-        self._measurements.append(self.predict(self.dataset[batchdata])["measurements"])
+        self._measurements.append(self.predict(batchdata)["measurements"])
         return dict(self._measurements[-1])

@@ -18,20 +18,19 @@ from ..console import describe_measurements, progress_bar, say
 from ..errors import NotAScan, Refusal, causes, find_refusal, one_line
 from ..io.ledger import Record
 from ..options import flag
-from ..transforms.cases import Case, finite
+from ..transforms.cases import finite
 from ..writers.writer import Writer
 from .evaluator import CaseEvaluator
 from .hardware import on_device
+from .heap import reusing_memory
 from .inputs import CaseInput, file_digest
 from .output_folder import OutputFolder
-from .read_ahead import ReadAhead
 from .report import DONE, UNDONE, Report, new_entry
 from .sharing import Workers
 from .weights import load_weights
 
 _CASES_PRINTED = 10
 _REPORT_INTERVAL_S = 5
-_VOXELS_TO_SHARE_MEMORY = 512 * 512 * 600
 
 
 class Runner(CaseEvaluator):
@@ -81,7 +80,7 @@ class Runner(CaseEvaluator):
                 "and is scored against its truth."
             )
         files = [file.resolve() for case in self._inputs for file in case.files]
-        self._workers, self._cases = Workers(), ReadAhead(self._load)
+        self._workers = Workers()
         self._folder = OutputFolder(self.output_dir, self.overwrite, files, self._workers.own)
         self._report = Report(self.output_dir, self._heading)
         if not self.overwrite:
@@ -89,6 +88,7 @@ class Runner(CaseEvaluator):
         with (
             self._workers.holding(self._folder, [case.name for case in self._inputs]),
             progress_bar(self._heading["bundle"], len(self._inputs), "case") as self._bar,
+            reusing_memory(),
         ):
             self._reported_at = time.monotonic()
             try:
@@ -105,19 +105,6 @@ class Runner(CaseEvaluator):
             raise problem
         given = self._inputs[index]
         return self._folder.claim(partial(self.writer.stem, given.name), given.source, given.content_digest)
-
-    def _load(self, index: int) -> Case:
-        # First, so that a file which changes while it is read is not recorded as done.
-        self._inputs[index].content_digest()
-        return dict(self.dataset[index])
-
-    def _next_to_read(self, index: int, in_hand: Case) -> int | None:
-        """This worker's next case, if there is a core and memory to spare for it."""
-        following = index + self._workers.count
-        spare_core = torch.get_num_threads() > 1 or self.state.device.type != "cpu"
-        if following < len(self._inputs) and spare_core and in_hand["source"].values.size <= _VOXELS_TO_SHARE_MEMORY:
-            return None if self.dataset.data[following].get("problem") else following
-        return None
 
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
         self._bar.update(batchdata - self._bar.n)
@@ -144,9 +131,7 @@ class Runner(CaseEvaluator):
         if done := self._folder.finished(stem, content, self._recipe):
             entry.update(done.entry, input=given.shown, status="skipped")
             return
-        case = self._cases.take(index)
-        with self._cases.meanwhile(self._next_to_read(index, case)):
-            case = self.predict(case)
+        case = self.predict(index)
         case["made_by"] = f"tomobundles {self._heading['bundle']} {self._heading['version']}"
         output, preview = self.writer.write(case, self._folder.stage(stem))
         entry.update(

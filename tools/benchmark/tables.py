@@ -178,7 +178,7 @@ class Benchmark:
             ("hccfcn", "300 NIfTI slices", self.inputs.abdomen(300, NIFTI)),
             ("marcnn", "160³", self.inputs.brain(160).parent),
         ):
-            cohort, output_dir = self.inputs.cohort(scan, 10), self.inputs.scratch / f"ranks_{bundle}"
+            cohort, output_dir = self.inputs.cohort(scan, 8), self.inputs.scratch / f"ranks_{bundle}"
             one_s, two_s = (self.cost(bundle, cohort, cores=cores).wall_s for cores in (1, 2))
             options = [f"--config_file={config_files(bundle, 'inference')}", f"--dataset_dir={cohort}"]
             ranks_s = (
@@ -186,7 +186,7 @@ class Benchmark:
             )
             rows.append(
                 {
-                    "Ten cases of": f"{bundle}, {label}",
+                    "Eight cases of": f"{bundle}, {label}",
                     "One core, s": f"{one_s:.1f}",
                     "Two cores": f"{one_s / two_s:.2f} x",
                     "Two ranks of `torchrun`": f"{one_s / ranks_s:.2f} x",

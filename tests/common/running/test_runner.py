@@ -2,7 +2,6 @@
 
 import errno
 import shutil
-import threading
 
 import numpy as np
 import pytest
@@ -10,9 +9,8 @@ import torch
 from filelock import FileLock
 
 from common import Refusal
-from common.transforms.load_ct import LoadCtd
 from common.writers import denoised
-from support import ROOT, report, result, run_bundle, run_despite_refusals, save, small_ct, write_series
+from support import ROOT, report, result, run_bundle, run_despite_refusals, save, small_ct
 
 
 @pytest.fixture
@@ -54,27 +52,6 @@ def test_a_bad_case_stops_no_other_and_is_raised_at_the_end(scans, out):
         denoise(out, scans)
     assert "\n" not in str(raised.value)
     assert statuses(report(out)["cases"]) == ["ok", "refused", "ok"]
-
-
-def test_reading_ahead_changes_no_result_and_no_verdict(scans, tmp_path, monkeypatch):
-    (scans / "aa.nii.gz").write_bytes((scans / "a.nii.gz").read_bytes()[:900])
-    write_series(scans / "c", small_ct(seed=3))
-    outcomes, load = {}, LoadCtd.__call__
-    for cores in (1, 2):
-        readers = set()
-
-        def noting(self, case, readers=readers):
-            readers.add(threading.current_thread() is threading.main_thread())
-            return load(self, case)
-
-        monkeypatch.setattr(LoadCtd, "__call__", noting)
-        monkeypatch.setattr(torch, "get_num_threads", lambda cores=cores: cores)
-        cases = run_despite_refusals("mdcnn", tmp_path / str(cores), dataset_dir=scans, output_format="nifti")
-        voxels = [result(tmp_path / str(cores), case).get_fdata().tobytes() for case in cases if case["output"]]
-        outcomes[cores] = [case | {"seconds": 0} for case in cases], voxels
-        assert len(readers) == cores
-    assert sorted(statuses(outcomes[1][0])) == ["ok", "ok", "ok", "refused"]
-    assert outcomes[1] == outcomes[2]
 
 
 def test_a_label_map_is_ignored_beside_scans_and_refused_alone(scans, out):
