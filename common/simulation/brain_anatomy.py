@@ -22,7 +22,7 @@ NUCLEI = {
     "putamen": ((26, 11, -2), (6.5, 18, 12), (0, 0, 20), (0.035, 0.10)),
     "globus pallidus": ((19, 7, -6), (5, 12, 7), (0, 15, 28), (0.10, 0.19)),
     "red nucleus": ((5, -9, -15), (3.3, 3.8, 3.8), (0, 0, 0), (0.06, 0.14)),
-    "substantia nigra": ((10, -4, -19), (2.6, 7, 6), (0, 35, 30), (0.09, 0.18)),
+    "substantia nigra": ((10, -4, -19), (2.6, 7, 6), (0, 35, 30), (0.11, 0.21)),
     "dentate": ((15, -42, -42), (5, 9, 5), (0, 0, -15), (0.04, 0.13)),
 }
 TRACTS = {
@@ -30,6 +30,9 @@ TRACTS = {
     "optic radiation": ((33, -36, 0), (3.5, 25, 11), (0, 0, -12), (-0.06, -0.03)),
     "splenium": ((4, -29, 12), (20, 6, 6), (0, 0, -25), (-0.05, -0.02)),
     "genu": ((4, 37, 6), (16, 5, 7), (0, 0, 30), (-0.04, -0.015)),
+    "external capsule": ((34, 9, -2), (2.2, 24, 15), (0, 0, 14), (-0.04, -0.015)),
+    "corona radiata": ((25, -2, 26), (7, 34, 14), (0, 0, 0), (-0.04, -0.015)),
+    "peduncle": ((13, -1, -20), (4, 10, 10), (0, 25, 35), (-0.06, -0.025)),
     "callosal body": ((0, 4, 23), (18, 29, 3.5), (0, 0, 0), (-0.045, -0.015)),
 }
 VENTRICLES = (
@@ -98,14 +101,12 @@ def _veins(random: RandomFields, position_mm: Tensor, pial_mm: Tensor) -> Tensor
     """Curves where two sheets cross: along the sulci, along the midline, and thin ones anywhere."""
     calibre = random.smooth(5)
     crossing = random.distance_to_sheets(random.uniform(3, 4.5)).square()
-    sulcal = _tubes(crossing + pial_mm.square(), random.uniform(0.1, 0.3) + 0.18 * calibre + 0.12 * random.smooth(1.5))
+    sulcal = _tubes(crossing + pial_mm.square(), random.uniform(0.1, 0.3) + 0.24 * calibre + 0.12 * random.smooth(1.5))
     midline = _tubes(
         random.distance_to_sheets(9).square() + (position_mm[0] + 2 * random.smooth(6)).square(),
         random.uniform(0.3, 0.8) - 0.55 * calibre,
     )
-    deep = _tubes(
-        crossing + random.distance_to_sheets(8).square(), random.uniform(-0.15, 0.1) + 0.25 * random.smooth(5)
-    )
+    deep = _tubes(crossing + random.distance_to_sheets(8).square(), random.uniform(-0.15, 0.1) + 0.3 * random.smooth(5))
     return torch.maximum(torch.maximum(sulcal, midline), deep)
 
 
@@ -135,21 +136,21 @@ def _deep_structures(random: RandomFields, position_mm: Tensor, chi_ppm: Tensor,
     """Paint tracts, ventricles and nuclei into both hemispheres."""
     rng = random.rng
     mirrored = torch.stack([position_mm[0].abs(), *position_mm[1:]])
-    mirrored += torch.stack([0.6 * random.smooth(3) for _ in range(3)])
-    mottle = random.octaves((0.9, 2, 4), 0.4).flatten()
+    mirrored += torch.stack([0.8 * random.smooth(5) for _ in range(3)])
+    mottle = (random.uniform(0.3, 1) * random.octaves((0.9, 2, 4), 0.6)).flatten()
 
     def draw(shape: Sequence[Sequence[float]], edge_mm: float) -> tuple[Tensor, Tensor]:
         centre, semi_axes, degrees = shape[:3]
         return _ellipsoid(
-            mirrored, rng.normal(centre, 1.3), semi_axes * rng.lognormal(0, 0.13, 3), rng.normal(degrees, 9), edge_mm
+            mirrored, rng.normal(centre, 1.3), semi_axes * rng.lognormal(0.08, 0.13, 3), rng.normal(degrees, 9), edge_mm
         )
 
     for tract in TRACTS.values():
-        voxels, share = draw(tract, random.uniform(0.5, 1.3))
+        voxels, share = draw(tract, random.uniform(0.25, 0.9))
         _paint(chi_ppm, voxels, share, random.uniform(*tract[3]) * (1 + 0.25 * mottle[voxels]))
         _paint(white, voxels, share, 1.0)
     for nucleus in NUCLEI.values():
-        voxels, share = draw(nucleus, random.uniform(0.3, 0.7))
+        voxels, share = draw(nucleus, random.uniform(0.2, 0.55))
         _paint(
             chi_ppm, voxels, share, random.uniform(*nucleus[3]) * (1 + 0.13 * mottle[voxels]) + 0.009 * mottle[voxels]
         )
@@ -174,20 +175,24 @@ def draw_anatomy(random: RandomFields, position_mm: Tensor, lesions: int) -> Ana
     white = torch.sigmoid(beneath_cortex_mm / 0.4)
     fluid = torch.sigmoid((random.uniform(0.0, 0.6) + 0.3 * random.smooth(5) - pial_mm) / 0.25)
     grey_ppm = random.uniform(0.002, 0.012) + 0.005 * random.smooth(6)
-    white_ppm = -random.uniform(0.006, 0.018) + random.uniform(0.005, 0.01) * random.octaves((1.5, 3, 6))
+    white_ppm = -random.uniform(0.002, 0.014) + random.uniform(0.002, 0.007) * random.octaves((1.5, 3, 8), 0.5)
     # Bundles of fibres meet at edges, and the deep ones are the most heavily myelinated.
-    white_ppm += random.uniform(0.003, 0.01) * (torch.tanh(3 * random.smooth(4)) - torch.sigmoid((pial_mm - 7) / 2))
+    white_ppm += random.uniform(0.002, 0.007) * torch.tanh(6 * random.smooth(7))
+    white_ppm -= random.uniform(0.003, 0.012) * torch.sigmoid((pial_mm - 7) / 2)
     # Iron gathers in the deepest layers of the cortex and the fibres just beneath them.
-    band_ppm = (random.uniform(0.005, 0.022) + 0.008 * random.smooth(6)) * torch.exp(
-        -(beneath_cortex_mm + 0.5).square().clamp(max=30) / 1.5
+    band_ppm = (
+        random.uniform(0.004, 0.014)
+        * torch.exp(0.6 * random.smooth(9))
+        * torch.exp(-(beneath_cortex_mm + 0.5).square().clamp(max=30) / 1.5)
     )
-    chi_ppm = torch.lerp(grey_ppm, white_ppm, white) * (1 - fluid) + band_ppm - random.uniform(0, 0.035) * fluid
+    chi_ppm = torch.lerp(grey_ppm, white_ppm, white) * (1 - fluid) + band_ppm - random.uniform(0, 0.025) * fluid
 
     _deep_structures(random, position_mm, chi_ppm, white, fluid)
-    chi_ppm += (
-        random.uniform(0.009, 0.014) * random.octaves((0.55, 1.1, 2.3, 5), -0.3) * (1.2 - 0.65 * white - 0.3 * fluid)
-    )
-    vessels = _veins(random, position_mm, pial_mm)
+    # Most of a brain is smooth, and its texture gathers in places.
+    texture_ppm = random.uniform(0.004, 0.009) * torch.exp(0.5 * random.smooth(8)) * (1.2 - 0.65 * white - 0.3 * fluid)
+    chi_ppm += texture_ppm * random.octaves((0.55, 1.1, 2.3, 5), -0.6)
+    plexus = fluid * torch.sigmoid(depth_mm - 30) * torch.sigmoid(4 * random.octaves((1, 4)) - 5)
+    vessels = torch.maximum(_veins(random, position_mm, pial_mm), 0.6 * plexus)
     # Some of the vessels are arteries, which are as dark as veins and match the tissue.
     veins = vessels * torch.sigmoid(3 * random.smooth(5) + 2)
     chi_ppm = torch.lerp(

@@ -1,7 +1,7 @@
 """A simulated QSM scan: the tissue field and magnitude that a procedural brain would give, with its true map.
 
-A measured field departs far from the dipole model. The departures drawn here are the off-diagonal terms of the
-susceptibility tensor, frequency shifts from microstructure, flow, what background removal leaves and takes, and noise.
+A measured field departs far from the dipole model. The departures drawn here are anisotropy, frequency shifts from
+microstructure, flow, what background removal leaves and takes, and noise.
 """
 
 import math
@@ -16,6 +16,7 @@ from torch import Tensor
 from ..filters.separable import gaussian, gaussian_within
 from ..physics.dipole import ALONG_THIRD_AXIS, forward_field, frequencies, from_spectrum, to_spectrum
 from .brain_anatomy import Anatomy, draw_anatomy
+from .brain_tensor import anisotropy, draw_tensor
 from .randomness import RandomFields
 
 FIELD_OF_VIEW_MM = (132, 160, 126)
@@ -35,26 +36,22 @@ class BrainScan:
     b0_direction: tuple[float, ...]
 
 
-def _anisotropy_field(random: RandomFields, anatomy: Anatomy, b0_direction: Sequence[float]) -> Tensor:
-    """The field of magnetisation across B0, which no scalar map explains. It is strongest near the magic angle."""
-    k = frequencies(random.shape, random.spacing_mm)
-    across = np.linalg.svd(np.array([b0_direction]))[2][1:]
-    strength_ppm = random.uniform(0.008, 0.014) * (0.3 + 0.9 * anatomy.white) * (anatomy.depth_mm > 0)
-    spectrum = sum(
-        to_spectrum(strength_ppm * random.octaves((0.8, 1.5, 3, 5.5), 0.15)) * (k[0] * u[0] + k[1] * u[1] + k[2] * u[2])
-        for u in across
-    )
-    along = k[0] * b0_direction[0] + k[1] * b0_direction[1] + k[2] * b0_direction[2]
-    return from_spectrum(-spectrum * (along / (k[0] ** 2 + k[1] ** 2 + k[2] ** 2).clamp(min=1e-12)), random.shape)
-
-
 def _local_shifts(random: RandomFields, anatomy: Anatomy, rim: Tensor) -> Tensor:
     """Frequency shifts that belong to the voxel itself: myelin, exchange and flow."""
     shift_ppm = anatomy.white * (random.uniform(-0.001, 0.001) + random.uniform(0, 0.0012) * random.smooth(3))
     shift_ppm += random.uniform(0.0005, 0.0018) * random.octaves((0.7, 1.4, 3), -0.4)
+    shift_ppm += random.uniform(0.0005, 0.002) * random.octaves((3, 6)) * torch.exp(0.6 * random.smooth(15))
     unsteady = random.uniform(0.02, 0.08) * gaussian(anatomy.vessels, 0.6, random.spacing_mm)
     unsteady += random.uniform(0.001, 0.004) * (rim + anatomy.fluid) * torch.exp(0.7 * random.smooth(6))
     return shift_ppm + unsteady * random.octaves((0.45, 0.8))
+
+
+def _registered(chi_ppm: Tensor, spacing_mm: Sequence[float]) -> Tensor:
+    """What is left of a map after the head positions are resampled to one grid, which fits the deep nuclei best."""
+    x, y, z = frequencies(chi_ppm.shape, (1, 1, 1))
+    resampled_ppm = from_spectrum(to_spectrum(chi_ppm) / (1 + ((x**2 + y**2 + z**2) / 0.58**2) ** 2), chi_ppm.shape)
+    smeared_ppm = gaussian(chi_ppm, 2, spacing_mm)
+    return torch.lerp(resampled_ppm, smeared_ppm, 0.13 * (1 - (smeared_ppm / 0.06).clamp(0, 1).square()))
 
 
 def _magnitude(random: RandomFields, anatomy: Anatomy) -> Tensor:
@@ -71,7 +68,7 @@ def simulate_brain(
     b0_direction: Sequence[float] = ALONG_THIRD_AXIS,
     lesions: int = 0,
     departure: float = 1.0,
-    noise_ppm: float = 0.003,
+    noise_ppm: float = 0.0025,
 ) -> BrainScan:
     """Simulate one scan. `departure` scales all that the dipole model leaves out: 1 is like a real scan at 3 T."""
     rng = np.random.default_rng(seed)
@@ -89,26 +86,24 @@ def simulate_brain(
     mask = anatomy.depth_mm > erosion_mm
     rim = torch.exp(-(anatomy.depth_mm - erosion_mm).clamp(0, 60) / 5)
     # Background removal leaves a map little that is broader than a lobe.
-    tissue_ppm = anatomy.chi_ppm - random.uniform(0.7, 1) * gaussian_within(anatomy.chi_ppm, mask, 15, spacing_mm)
+    tissue_ppm = anatomy.chi_ppm - gaussian_within(anatomy.chi_ppm, mask, random.uniform(12, 18), spacing_mm)
     chi_ppm = (tissue_ppm + anatomy.lesions_ppm) * mask
 
+    # Most is left over beneath the brain, where the sinuses are.
+    beneath = torch.sigmoid((-25 - position_mm[2]) / 8)
     leftover_ppm = random.uniform(0, 0.02) * random.octaves((1.5, 3, 5)) * torch.exp(0.6 * random.smooth(15))
-    # COSMOS sees white matter from several sides, so its value differs from the one that this orientation sees.
-    apparent_ppm = random.uniform(0, 0.003) * anatomy.white * random.octaves((1.5, 3, 6))
-    sources_ppm = chi_ppm + departure * torch.where(
-        mask, apparent_ppm, tissue_ppm * (anatomy.depth_mm > 0) + leftover_ppm
-    )
+    leftover_ppm += random.uniform(0, 0.06) * beneath * random.smooth(7)
+    sources_ppm = chi_ppm + departure * ~mask * (tissue_ppm * (anatomy.depth_mm > 0) + leftover_ppm)
     field_ppm = forward_field(sources_ppm, spacing_mm, b0.tolist(), _MARGIN)
     taken_ppm = random.uniform(0, 0.5) * rim * gaussian_within(field_ppm, mask, random.uniform(2, 6), spacing_mm)
-    field_ppm = field_ppm + departure * (
-        _anisotropy_field(random, anatomy, b0.tolist()) + _local_shifts(random, anatomy, rim) - taken_ppm
-    )
+    tensor_field_ppm, tensor_chi_ppm = anisotropy(random, draw_tensor(random, anatomy), b0.tolist())
+    field_ppm = field_ppm + departure * (tensor_field_ppm + _local_shifts(random, anatomy, rim) - taken_ppm)
 
     magnitude = _magnitude(random, anatomy)
     field_ppm += noise_ppm * random.white() / magnitude.clamp(min=0.25)
-    # Registering its orientations blurs a COSMOS map a little; a lesion is to come back as sharp as it is.
-    blurred_ppm = gaussian_within(tissue_ppm, mask, 0.4, spacing_mm)
-    chi_ppm = torch.lerp(tissue_ppm, blurred_ppm, min(departure, 1.0)) + anatomy.lesions_ppm
+    # The truth is what COSMOS would make of the tissue; a lesion is to come back as sharp as it is.
+    cosmos_ppm = _registered(tissue_ppm + tensor_chi_ppm, spacing_mm)
+    chi_ppm = torch.lerp(tissue_ppm, cosmos_ppm, min(departure, 1.0)) + anatomy.lesions_ppm
     field_ppm, chi_ppm = ((volume - volume[mask].mean()) * mask for volume in (field_ppm, chi_ppm))
     return BrainScan(field_ppm, magnitude * mask, mask, chi_ppm, tuple(spacing_mm), tuple(b0.tolist()))
 
@@ -127,5 +122,5 @@ def simulate_any_brain(seed: int) -> BrainScan:
         b0_direction=(math.sin(tilt) * math.cos(azimuth), math.sin(tilt) * math.sin(azimuth), math.cos(tilt)),
         lesions=int(rng.integers(2, 8)) if rng.random() < 0.35 else 0,
         departure=rng.uniform(0, 0.3) if ideal else rng.uniform(0.6, 1.2),
-        noise_ppm=rng.uniform(0, 0.002) if ideal else rng.uniform(0.0015, 0.004),
+        noise_ppm=rng.uniform(0, 0.002) if ideal else rng.uniform(0.001, 0.0035),
     )

@@ -140,11 +140,9 @@ def test_bfloat16_stays_near_float32(brain, tmp_path):
 
 @pytest.mark.parametrize("method", ["TKD", "l2", "iLSQR", "medi"])
 def test_a_classical_method_gives_a_map_that_is_no_better_than_the_networks(brain, expected, tmp_path, method):
-    assert (
-        apart(expected, brain["cosmos"]) - 1
-        < apart(chi(tmp_path / "out", **files(tmp_path, brain), method=method), brain["cosmos"])
-        < 100
-    )
+    classical = chi(tmp_path / "out", **files(tmp_path, brain), method=method)
+    assert np.corrcoef(classical.ravel(), brain["cosmos"].ravel())[0, 1] > 0.6
+    assert apart(expected, brain["cosmos"]) - 1 < apart(classical, brain["cosmos"])
 
 
 @pytest.mark.parametrize(
@@ -223,6 +221,9 @@ def test_each_term_of_the_loss_sees_its_own_error():
     assert float(ThreeTermLoss(0, 0, 1)(stripes, batch)) == pytest.approx(0.2)
     assert float(ThreeTermLoss(1, 0, 0)(stripes, batch)) == pytest.approx(0.1 * 2 / 3, rel=0.15)
     assert float(ThreeTermLoss(1, 0, 0)(stripes.mT, batch)) == pytest.approx(0.1 / 3, rel=0.15)
+    nucleus, loss = batch | {"label": label + 0.1}, ThreeTermLoss(0, 1, 0, shortfall=2)
+    assert [float(loss(label + chi, nucleus)) for chi in (0.09, 0.11)] == pytest.approx([0.03, 0.01], rel=1e-4)
+    assert float(loss(label - 0.01, batch)) == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize(

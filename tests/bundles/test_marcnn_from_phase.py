@@ -174,7 +174,8 @@ def test_the_opposite_sign_is_warned_of_and_has_an_option(head, expected, tmp_pa
 
 
 def test_a_wrong_b0_direction_would_show(head, expected, tmp_path):
-    assert correlation(chi(tmp_path / "out", write(tmp_path / "in", head), b0_direction=(0, 0, 1)), head["chi"]) < 0.6
+    wrong = chi(tmp_path / "out", write(tmp_path / "in", head), b0_direction=(0, 0, 1))
+    assert correlation(wrong, head["chi"]) < correlation(expected, head["chi"]) - 0.1
 
 
 def test_a_given_mask_bounds_the_map(head, expected, tmp_path):

@@ -91,8 +91,8 @@ class StackChannelsd(MapTransform):
 class InversionInferer(SlabInferer):
     """Runs the network, unless a classical `method` has already made the map."""
 
-    def __init__(self, method: str = NETWORK, precision: str = "auto") -> None:
-        super().__init__(precision)
+    def __init__(self, method: str = NETWORK, precision: str = "auto", mirrors: Sequence[Sequence[int]] = ()) -> None:
+        super().__init__(precision, mirrors=mirrors)
         self.method = check_method(method)
 
     def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:

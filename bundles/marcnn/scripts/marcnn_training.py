@@ -8,6 +8,7 @@ import torch
 from monai.transforms import MapTransform, Randomizable
 from torch import Tensor, nn
 
+from common.filters.separable import gaussian
 from common.geometry import spacing_of
 from common.metrics.susceptibility import STRONG_SOURCE_PPM, demeaned
 from common.physics.dipole import forward_field
@@ -16,6 +17,7 @@ from common.transforms.cases import Case, plain
 
 _LEAST_TISSUE = 0.1
 _TRIES = 20
+_NUCLEUS_PPM = 0.08
 
 
 def simulated_brains(seeds: Sequence[int]) -> list[dict[str, Any]]:
@@ -23,11 +25,16 @@ def simulated_brains(seeds: Sequence[int]) -> list[dict[str, Any]]:
 
 
 class ThreeTermLoss(nn.Module):
-    """The weighted sum of the model, L1 and gradient losses inside the mask, in units of `unit_ppm`."""
+    """The weighted sum of the model, L1 and gradient losses inside the mask, in units of `unit_ppm`.
 
-    def __init__(self, model: float = 0.5, l1: float = 1.0, gradient: float = 0.1, unit_ppm: float = 1.0) -> None:
+    In the L1 loss, falling short of a nucleus counts `shortfall` times more. Without that, nuclei shrink.
+    """
+
+    def __init__(
+        self, model: float = 0.5, l1: float = 1.0, gradient: float = 0.1, unit_ppm: float = 1.0, shortfall: float = 0.0
+    ) -> None:
         super().__init__()
-        self.model, self.l1, self.gradient, self.unit_ppm = model, l1, gradient, unit_ppm
+        self.model, self.l1, self.gradient, self.unit_ppm, self.shortfall = model, l1, gradient, unit_ppm, shortfall
 
     def forward(self, chi_ppm: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
         """`batch` holds `label` and `mask`, shaped like `chi_ppm`, and each patch's `spacing_mm` and `b0_direction`."""
@@ -39,9 +46,11 @@ class ThreeTermLoss(nn.Module):
             forward_field(error, *geometry, margin=8) for error, geometry in zip(chi - label, geometries, strict=True)
         ]
         edges = [(chi.diff(dim=axis).abs() - label.diff(dim=axis).abs()).abs().mean() for axis in (2, 3, 4)]
+        nuclei = (gaussian(label, 2, (1, 1, 1)) / _NUCLEUS_PPM).clamp(0, 1).square()
+        weight = 1 + self.shortfall * nuclei * (chi < label)
         total = (
             self.model * (torch.stack(fields) * mask).abs().mean()
-            + self.l1 * (chi - label).abs().mean()
+            + self.l1 * (weight * (chi - label).abs()).mean()
             + self.gradient * torch.stack(edges).sum()
         )
         return total / self.unit_ppm

@@ -6,8 +6,10 @@ import torch
 from common.metrics.noise import spectrum_distance, tiles
 from common.physics.dipole import forward_field
 from common.simulation.brain_scan import simulate_brain
+from common.simulation.brain_tensor import anisotropy
 from common.simulation.inserts import ellipse
 from common.simulation.low_dose import SHARP_KERNEL, SOFT_KERNEL, low_dose_noise
+from common.simulation.randomness import RandomFields
 
 COARSE = (2.0, 2.0, 2.0)
 
@@ -34,6 +36,16 @@ def test_a_default_brain_departs_from_the_dipole_model_as_a_real_one_does():
     residual = scan.field_ppm - forward_field(scan.chi_ppm, scan.spacing_mm, margin=16)
     assert scan.field_ppm[scan.mask].std() == pytest.approx(0.011, rel=0.25)
     assert residual[scan.mask].std() == pytest.approx(0.006, rel=0.25)
+
+
+@pytest.mark.parametrize(("parts", "expected"), [((0, 1), 0.5), ((4,), 2 / 3**0.5 / 6), ((2, 3), 0.0)])
+def test_a_wave_of_anisotropy_at_45_degrees_to_b0_has_the_field_of_the_tensor_model(parts, expected):
+    random = RandomFields((16, 16, 16), (1, 1, 1), np.random.default_rng(0))
+    x, _, z = random.coordinates_mm()
+    wave = torch.cos((x + z) * torch.pi / 4)
+    fields = [anisotropy(random, torch.eye(5)[part].view(5, 1, 1, 1) * wave, (0, 0, 1))[0] for part in parts]
+    # Across B0 the axes are arbitrary, so a pair of parts counts together. B0 cannot magnetise the last pair.
+    assert float(torch.stack(fields).norm() / wave.norm()) == pytest.approx(expected, abs=1e-4)
 
 
 def test_noise_doubles_at_a_quarter_of_the_dose_and_streaks_along_the_longest_path():
