@@ -17,13 +17,14 @@ from .figures import denoisers, hccfcn, marcnn
 from .figures.bench import Bench
 
 _Study = Callable[[Bench], dict[str, Any]]
+_ONE_RUN: dict[str, Any] = {"inferer#mirrors": []}
 # Each bundle's data, its schedule, the study that scores it, and the options of each arm.
 ABLATIONS: dict[str, tuple[str | None, dict[str, Any], _Study, dict[str, dict[str, Any]]]] = {
     "attunet": (
         "ldct",
         {"epochs": 3},
         denoisers.validation_patient,
-        {"default": {}, "no_attention": {"variant": "no_attention"}, "l1": {"variant": "l1"}},
+        {arm: {"variant": None if arm == "default" else arm, **_ONE_RUN} for arm in ("default", "no_attention", "l1")},
     ),
     "marcnn": (
         None,

@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -17,8 +16,14 @@ from ..figures.denoisers import denoiser_of, full_dose_strength, pairs, score_de
 from . import bm3d_baseline
 
 SERIES = "L506_3mm"
-_TIMED_SLICES = 10
-_BASELINES = {"RED-CNN": ("mdcnn", "red_cnn"), "WGAN-VGG": ("edgan", "wgan_vgg")}
+_TIMED_SLICES = 6
+_REAL_PAIRS = ["training", "validation"]
+# Each one's bundle, variant and training splits.
+_BASELINES = {
+    "RED-CNN": ("mdcnn", "red_cnn", [*_REAL_PAIRS, "unpaired"]),
+    "WGAN-VGG": ("edgan", "wgan_vgg", [*_REAL_PAIRS, "unpaired"]),
+    "MD-CNN, as published": ("mdcnn", "paper", _REAL_PAIRS),
+}
 COLUMNS = {
     "PSNR, dB": ("psnr_db", ".2f"),
     "SSIM": ("ssim", ".3f"),
@@ -35,13 +40,11 @@ Figures = dict[str, dict[str, float]]
 class Comparison:
     def __init__(self, data: Path, runs: Path, scratch: Path) -> None:
         self.inputs = Inputs(data, scratch)
-        cases: dict[str, Any] = {
-            "dataset_dir": str(data / "ldct"),
-            "training_splits": ["training", "validation", "unpaired"],
-        }
         self.benches = {
-            name: Bench(bundle, data, scratch, {"variant": variant}).trained(runs / variant, **cases)
-            for name, (bundle, variant) in _BASELINES.items()
+            name: Bench(bundle, data, scratch, {"variant": variant}).trained(
+                runs / variant, dataset_dir=str(data / "ldct"), training_splits=splits
+            )
+            for name, (bundle, variant, splits) in _BASELINES.items()
         } | {name: Bench(name, data, scratch) for name in ("mdcnn", "attunet", "edgan")}
         series = pairs(self.benches["mdcnn"], "test")
         _, self.noisy, self.truth, self.pixel_mm = next(pair for pair in series if pair[0] == SERIES)
