@@ -78,8 +78,9 @@ def plot(figures: Figures, path: Path) -> None:
     for name, row in figures.items():
         if "core_s" in row:
             axes.plot(row["core_s"], row["psnr_db"], "o", color="tab:blue" if name.islower() else "grey")
-            axes.annotate(name, (row["core_s"], row["psnr_db"]), (7, 0), textcoords="offset points", va="center")
+            offset = (0, -15 if name.islower() else 7)
+            axes.annotate(name, (row["core_s"], row["psnr_db"]), offset, textcoords="offset points", ha="center")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: f"{seconds:g}"))
-    axes.margins(0.15)
+    axes.margins(0.2)
     axes.grid(alpha=0.3)
     figure.savefig(path, dpi=110)
