@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from monai.bundle import ConfigParser
 
+from .case import Volume, finite, plain
 from .catalogue import bundle_path, config_files, read_config
 from .errors import NotAScan, Refusal, find_refusal
-from .io.arrays import place_array, volume_of
-from .io.dicom.stack import DicomStack
-from .io.files import FILE_KEYS
-from .io.volume import Volume
+from .formats.arrays import place_array, volume_of
+from .formats.dicom.stack import DicomStack
+from .formats.files import FILE_KEYS
 from .running.workflow import refuse_unknown_options
-from .transforms.cases import finite, plain
 
 _ABOUT_FILES = {"dataset_dir", "output_dir", "output_format", "overwrite"}
 

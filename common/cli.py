@@ -12,7 +12,7 @@ import fire
 
 from .catalogue import bundle_names, bundle_path, config_files, describe_options, read_config, variant_names
 from .errors import Refusal
-from .io.datalist import TABLE_SUFFIXES
+from .formats.datalist import TABLE_SUFFIXES
 from .monai_label.app import make_label_app, serve
 from .packing import pack_bundle
 

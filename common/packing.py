@@ -10,7 +10,7 @@ from typing import Any
 
 from .catalogue import bundle_path, read_config
 from .errors import Refusal
-from .io.atomic import replacing
+from .formats.atomic import replacing
 
 _COMMON = Path(__file__).parent
 _ONLY_WHEN_INSTALLED = ("api.py", "bundles", "catalogue.py", "cli.py", "monai_label", "packing.py")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from common import cli
-from common.simulation.brain_scan import simulate_brain
+from common.qsm.simulation.brain_scan import simulate_brain
 from support import ROOT, save, small_ct
 from tools.figures.headline import headline
 from tools.pages import read_table

@@ -10,8 +10,8 @@ from typing import Any
 
 import fire
 
+from common.case import mean_measurements
 from common.console import describe_measurements
-from common.transforms.cases import mean_measurements
 
 from .figures import denoisers, hccfcn, marcnn
 from .figures.bench import Bench

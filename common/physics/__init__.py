@@ -1,1 +1,1 @@
-"""Forward models and their inversions, as functions on tensors."""
+"""The dipole model and its inversions, as functions on tensors."""

@@ -9,7 +9,7 @@ from monai.data import Dataset
 from monai.engines import Evaluator
 from torch import Tensor, nn
 
-from ..transforms.cases import Case, mean_measurements
+from ..case import Untyped, mean_measurements
 from .fusion import fused
 from .hardware import choose_device, choose_precision
 from .heap import reusing_memory
@@ -45,7 +45,7 @@ class CaseEvaluator(Evaluator):
             return self.inferer(image[None].to(self.state.device), network)[0].cpu()
 
     @reusing_memory()
-    def predict(self, index: int) -> Case:
+    def predict(self, index: int) -> Untyped:
         case = dict(self.dataset[index])
         case["pred"] = self.infer(case["image"])
         if not case["pred"].sum().isfinite():

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Refusal
-from ..io.files import FILE_KEYS, split_name, walk
+from ..formats.files import FILE_KEYS, split_name, walk
 
 
 def file_digest(path: Path) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..errors import Refusal
-from ..io.ledger import LEDGER_FOLDER, Record, read_records, size_of, write_record
+from .ledger import LEDGER_FOLDER, Record, read_records, size_of, write_record
 
 _REMEDY = "Give --overwrite True to replace it, or another --output_dir."
 

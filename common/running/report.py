@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..case import mean_measurements
 from ..errors import Refusal
-from ..io.atomic import write_json
-from ..transforms.cases import mean_measurements
+from ..formats.atomic import write_json
 
 REPORT_FORMAT = 1
 DONE, UNDONE = ("ok", "skipped"), ("refused", "failed")

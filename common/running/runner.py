@@ -14,20 +14,20 @@ from monai.data import Dataset
 from torch import nn
 from tqdm import tqdm
 
+from ..case import finite
 from ..console import describe_measurements, progress_bar, say
 from ..errors import NotAScan, Refusal, causes, find_refusal, one_line
-from ..io.ledger import Record
 from ..options import flag
-from ..transforms.cases import finite
-from ..writers.writer import Writer
 from .evaluator import CaseEvaluator
 from .hardware import on_device
 from .heap import reusing_memory
 from .inputs import CaseInput, file_digest
+from .ledger import Record
 from .output_folder import OutputFolder
 from .report import DONE, UNDONE, Report, new_entry
 from .sharing import Workers
 from .weights import load_weights
+from .writer import Writer
 
 _CASES_PRINTED = 10
 _REPORT_INTERVAL_S = 5

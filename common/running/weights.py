@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ..errors import Refusal
-from ..io.atomic import replacing
+from ..formats.atomic import replacing
 
 
 def read_torch_file(path: Path) -> Mapping[str, Any]:

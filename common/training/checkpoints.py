@@ -13,8 +13,8 @@ from torch import nn
 
 from ..console import say
 from ..errors import Refusal
-from ..io.atomic import replacing
-from ..io.datalist import Case
+from ..formats.atomic import replacing
+from ..formats.datalist import Untyped
 from ..ranks import rank
 from ..running.weights import load_weights, read_torch_file, save_weights
 from .split import write_split
@@ -40,7 +40,7 @@ class Checkpoints:
         network: nn.Module,
         stateful: Mapping[str, Any],
         settings: Mapping[str, Any],
-        cases: Mapping[str, Sequence[Case]],
+        cases: Mapping[str, Sequence[Untyped]],
         initial_weights: str | Path | None = None,
     ) -> None:
         self.folder, self.network, self.initial_weights = Path(output_dir), network, initial_weights

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import Refusal
-from ..io.atomic import replacing
-from ..io.datalist import Case, datalist_of, read_splits
-from ..io.dicom.stack import DicomStack
-from ..io.files import split_name
+from ..formats.atomic import replacing
+from ..formats.datalist import Untyped, datalist_of, read_splits
+from ..formats.dicom.stack import DicomStack
+from ..formats.files import split_name
 
 _HELD_OUT = 0.2
 # Numbers in the public sets' paths that name a thickness, a kernel or a download, and no patient.
@@ -23,7 +23,7 @@ def _path_of(image: object) -> Path:
     return Path(str(getattr(image, "path", image))).absolute()
 
 
-def name_patients(cases: Sequence[Case]) -> None:
+def name_patients(cases: Sequence[Untyped]) -> None:
     """Give each case that lacks one a `patient`: by its DICOM ID, unless all share that, or else by its path.
 
     The first numbered word of the path serves, such as L067 or liver_12, or else its top folder. A doubt thus merges
@@ -39,7 +39,7 @@ def name_patients(cases: Sequence[Case]) -> None:
         case.setdefault("patient", patient_id if patient_id and len(set(ids) - {""}) > 1 else by_path)
 
 
-def _held_out(cases: Sequence[Case]) -> set[str]:
+def _held_out(cases: Sequence[Untyped]) -> set[str]:
     """A fifth of the patients with labels, and at least one of two. Adding patients seldom moves the others."""
     patients = {str(case["patient"]) for case in cases if "label" in case}
     shuffled = sorted(patients, key=lambda patient: hashlib.sha256(os.fsencode(patient)).digest())
@@ -49,10 +49,10 @@ def _held_out(cases: Sequence[Case]) -> set[str]:
 def split_cases(
     datalist: str | Path | None,
     dataset_dir: str | Path | None,
-    find: Callable[[Path], list[Case]],
+    find: Callable[[Path], list[Untyped]],
     required: Sequence[str] = (),
     splits: Sequence[str] = ("training",),
-) -> dict[str, list[Case]]:
+) -> dict[str, list[Untyped]]:
     """The `training` and `validation` cases. With neither a datalist nor a folder, both are empty.
 
     Args:
@@ -79,7 +79,7 @@ def split_cases(
     }
 
 
-def write_split(path: Path, splits: Mapping[str, Sequence[Case]]) -> None:
+def write_split(path: Path, splits: Mapping[str, Sequence[Untyped]]) -> None:
     """Record which files were on which side, as a datalist. It names no patient."""
     keys = ["image", "label", "mask", "magnitude"]
     rows = [

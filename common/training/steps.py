@@ -11,9 +11,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
+from ..case import plain
 from ..errors import Refusal
 from ..ranks import join_ranks, rank_count
-from ..transforms.cases import plain
 
 _RISE = 0.05
 

@@ -1,1 +1,1 @@
-"""MONAI dictionary transforms: thin wrappers over the physics, filters and files."""
+"""The MONAI dictionary transforms that users import: thin wrappers over the physics and filters."""

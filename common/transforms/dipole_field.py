@@ -3,12 +3,19 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
+from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
+from ..case import Untyped, placed, plain
 from ..geometry import spacing_of
 from ..physics.dipole import forward_field
-from .align_to_b0 import b0_direction_of
-from .cases import Case, placed, plain
+
+
+def b0_direction_of(case: Mapping[Any, Any], image: MetaTensor) -> list[float]:
+    """B0 along the axes of `image`: the case's `b0_ras`, or else the world's z."""
+    axes = np.asarray(image.affine)[:3, :3] / spacing_of(image.affine)
+    return (axes.T @ np.asarray(case.get("b0_ras", (0, 0, 1)))).tolist()
 
 
 class DipoleFieldd(MapTransform):
@@ -17,7 +24,7 @@ class DipoleFieldd(MapTransform):
     The voxel size comes from the affine. B0 lies along the world's z, or along the case's `b0_ras`.
     """
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
         case = dict(data)
         for key in self.key_iterator(case):
             chi = case[key]

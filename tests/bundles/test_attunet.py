@@ -5,7 +5,7 @@ from torch import nn
 
 from attunet_network import ChannelAttention, PixelAttention
 from attunet_training import AbsoluteError
-from common.simulation.abdomen_scan import low_dose_slices
+from common.ct.simulation.abdomen_scan import low_dose_slices
 from support import workflow
 
 

@@ -4,8 +4,8 @@ import nibabel
 import numpy as np
 import pytest
 
-from common.io.ct import read_ct
-from common.simulation.abdomen_scan import low_dose_slices
+from common.ct.reading import read_ct
+from common.ct.simulation.abdomen_scan import low_dose_slices
 from support import (
     DENOISERS,
     on_card,

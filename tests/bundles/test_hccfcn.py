@@ -13,11 +13,11 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from common import Refusal
-from common.io.ct import read_ct
-from common.io.dicom.segmentation import write_segmentation
-from common.metrics.segmentation import dice
-from common.networks import vgg
-from common.simulation.abdomen_scan import liver_scan
+from common.ct.dicom.segmentation import write_segmentation
+from common.ct.mask_scores import dice
+from common.ct.reading import read_ct
+from common.ct.simulation.abdomen_scan import liver_scan
+from common.training import vgg
 from hccfcn_training import CascadeLoss
 from hccfcn_transforms import opened
 from support import dciodvfy_errors, on_card, restored, result, run_bundle, save, workflow, write_series

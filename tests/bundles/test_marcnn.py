@@ -8,9 +8,9 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 
 from common import Refusal
-from common.metrics.susceptibility import nrmse
+from common.qsm.scores import nrmse
+from common.qsm.simulation.brain_scan import simulate_brain
 from common.running.inferers import SlabInferer
-from common.simulation.brain_scan import simulate_brain
 from marcnn_network import MarCnn
 from marcnn_training import ThreeTermLoss
 from support import on_card, restored, result, run_bundle, save, workflow

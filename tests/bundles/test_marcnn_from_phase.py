@@ -13,8 +13,8 @@ from nibabel.affines import from_matvec
 
 from common import Refusal
 from common.filters.separable import gaussian
-from common.simulation.brain_scan import simulate_brain
-from common.simulation.gradient_echo import simulate_echoes
+from common.qsm.simulation.brain_scan import simulate_brain
+from common.qsm.simulation.gradient_echo import simulate_echoes
 from support import restored, result, run_bundle, save
 from tools.figures import marcnn as figures
 from tools.figures.bench import Bench

@@ -8,8 +8,8 @@ from monai.data import MetaTensor
 
 from common import Refusal
 from common.api import predict
-from common.simulation.abdomen_scan import liver_scan
-from common.simulation.brain_scan import simulate_brain
+from common.ct.simulation.abdomen_scan import liver_scan
+from common.qsm.simulation.brain_scan import simulate_brain
 from support import DENOISERS, result, run_bundle, save, small_ct, write_series
 
 SPACING_MM = (0.7, 0.8, 2)

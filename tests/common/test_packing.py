@@ -11,9 +11,9 @@ import nibabel
 import numpy as np
 import pytest
 
+from common.ct.simulation.abdomen_scan import liver_scan
 from common.packing import pack_bundle
-from common.simulation.abdomen_scan import liver_scan
-from common.simulation.brain_scan import simulate_brain
+from common.qsm.simulation.brain_scan import simulate_brain
 from support import BUNDLES, python, report, result, run_bundle, save, small_ct
 
 USERS_PROGRAM = """

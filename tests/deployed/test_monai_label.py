@@ -10,10 +10,10 @@ import pytest
 import requests
 import torch
 
-from common.io.ct import read_ct, read_volume_file
-from common.io.itk_formats import write_with_itk
-from common.io.volume import on_grid_of
-from common.metrics.segmentation import dice
+from common.ct.mask_scores import dice
+from common.ct.reading import read_ct, read_volume_file
+from common.formats.itk_formats import write_with_itk
+from common.formats.volume import on_grid_of
 from support import ROOT, restored, result, run_bundle, save
 from tools.label_server import label_server
 

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from common.catalogue import bundle_path, config_files, read_config
 from common.filters.vesselness import VEIN_SCALES_MM, vein_mask
-from common.io.nifti import read_nifti
+from common.formats.nifti import read_nifti
 from common.running.fusion import fused
 from common.running.hardware import on_device
 from common.running.heap import reusing_memory

@@ -11,12 +11,12 @@ from pydicom import dcmread
 from pydicom.encaps import encapsulate
 from pydicom.uid import JPEG2000Lossless, generate_uid
 
+from common.case import Volume
+from common.ct.dicom.derived_ct import write_derived_series
+from common.ct.reading import read_ct
 from common.filters.resampling import interpolation_matrix
 from common.filters.separable import along_axis
-from common.io.ct import read_ct
-from common.io.dicom.derived_ct import write_derived_series
-from common.io.nifti import read_nifti, write_nifti
-from common.io.volume import Volume
+from common.formats.nifti import read_nifti, write_nifti
 
 NIFTI, DICOM, JPEG_2000 = "NIfTI", "DICOM", "JPEG 2000"
 

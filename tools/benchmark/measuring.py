@@ -18,11 +18,11 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 # A function's time goes to its stage, less what it spends in the others. Those imported by name come first.
 _STAGES = (
-    ("Preview", "common.writers.preview", "write_preview"),
-    ("Read", "common.io.find_scans", "find_scans"),
+    ("Preview", "common.running.preview", "write_preview"),
+    ("Read", "common.ct.find_scans", "find_scans"),
     ("Read", "common.running.inputs", "CaseInput.content_digest"),
-    ("Read", "common.transforms.load_ct", "LoadCtd.__call__"),
-    ("Read", "common.transforms.load_field", "LoadFieldd.__call__"),
+    ("Read", "common.ct.loading", "LoadCtd.__call__"),
+    ("Read", "common.qsm.loading", "LoadFieldd.__call__"),
     ("Pre", "monai.data", "Dataset.__getitem__"),
     ("Network", "common.running.evaluator", "CaseEvaluator.infer"),
     ("Post", "common.running.evaluator", "CaseEvaluator.predict"),

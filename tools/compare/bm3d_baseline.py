@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from common.metrics.noise import tiles, uniform_tiles
+from common.denoising.scores.noise import tiles, uniform_tiles
 
 _FLOOR_HU, _RANGE_HU = -1024.0, 4096.0
 _OVERSTATED = 2  # near the best on the validation patient

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from common.metrics.ct_physics import Denoiser
+from common.denoising.scores.detail import Denoiser
 
 from ..benchmark.inputs import DICOM, Inputs
 from ..benchmark.measuring import apart, cost_of

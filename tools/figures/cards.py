@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from common.transforms.cases import mean_measurements
+from common.case import mean_measurements
 
 from ..pages import Rows, rows_of
 from . import denoisers, hccfcn, marcnn

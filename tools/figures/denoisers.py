@@ -9,15 +9,15 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from common.ct.reading import read_ct
+from common.denoising.scores.detail import Denoiser, lesion_contrast_kept
+from common.denoising.scores.noise import hu_bias, noise_sd, spectrum_distance, tiles, uniform_tiles
+from common.denoising.scores.phantom_study import study_phantom
+from common.denoising.scores.quality import score_slices
+from common.denoising.slices import as_slices
+from common.formats.datalist import read_split
+from common.formats.files import split_name
 from common.geometry import Reorientation
-from common.io.ct import read_ct
-from common.io.datalist import read_split
-from common.io.files import split_name
-from common.metrics.ct_physics import Denoiser, lesion_contrast_kept
-from common.metrics.ct_quality import score_slices
-from common.metrics.noise import hu_bias, noise_sd, spectrum_distance, tiles, uniform_tiles
-from common.metrics.phantom_study import study_phantom
-from common.transforms.slices import as_slices
 
 from .bench import Bench
 

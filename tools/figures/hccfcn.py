@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from common.ct.hounsfield import padding_mask, without_padding
+from common.ct.reading import read_ct, read_volume_file
+from common.ct.simulation.low_dose import low_dose_noise
 from common.filters.resampling import resampling_matrix
 from common.filters.separable import along_axis
-from common.io.ct import read_ct, read_volume_file
-from common.io.volume import on_grid_of
-from common.physics.hounsfield import padding_mask, without_padding
-from common.simulation.low_dose import low_dose_noise
+from common.formats.volume import on_grid_of
 
 from .bench import Bench
 

@@ -13,19 +13,19 @@ from nibabel.affines import apply_affine
 from qsm_ci import qsm_eval
 from scipy.spatial.transform import Rotation
 
-from common.filters.brain_mask import GOOD_PHASE
 from common.filters.resampling import WorkingGrid
-from common.io.acquisition import Acquisition
-from common.io.atomic import write_json
-from common.io.echoes import read_echoes
-from common.io.files import walk
-from common.io.find_echoes import find_echo_scans
-from common.io.nifti import read_nifti, write_nifti
-from common.metrics.susceptibility import nrmse
+from common.formats.atomic import write_json
+from common.formats.files import walk
+from common.formats.nifti import read_nifti, write_nifti
 from common.physics.closed_form import tkd
 from common.physics.dipole import forward_field
-from common.physics.phase import phase_quality, unwrap, unwrap_echoes
-from common.simulation.gradient_echo import ECHO_TIMES_S, simulate_echoes
+from common.qsm.acquisition import Acquisition
+from common.qsm.brain_mask import GOOD_PHASE
+from common.qsm.echoes import read_echoes
+from common.qsm.find_echoes import find_echo_scans
+from common.qsm.phase import phase_quality, unwrap, unwrap_echoes
+from common.qsm.scores import nrmse
+from common.qsm.simulation.gradient_echo import ECHO_TIMES_S, simulate_echoes
 
 from .bench import Bench
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from common.api import predict
-from common.metrics.ct_quality import SOFT_TISSUE_WINDOW
-from common.simulation.abdomen_scan import liver_scan, low_dose_slices
-from common.simulation.brain_scan import simulate_brain
-from common.writers.preview import Panel, centre_of, three_planes, write_preview
+from common.ct.hounsfield import SOFT_TISSUE_WINDOW
+from common.ct.simulation.abdomen_scan import liver_scan, low_dose_slices
+from common.qsm.simulation.brain_scan import simulate_brain
+from common.running.preview import Panel, centre_of, three_planes, write_preview
 
 
 def draw_picture(path: Path) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from common.networks.hu_scale import HuScale, start_as_no_change
+from common.denoising.hu_scale import HuScale, start_as_no_change
 
 _REDUCTION = 8
 _LAYERS_WITH_DROPOUT = 3

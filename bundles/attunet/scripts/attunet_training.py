@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
-from common.training.denoising_losses import noise_scale_hu, relative_rmse
+from common.denoising.losses import noise_scale_hu, relative_rmse
 
 
 class AbsoluteError(nn.Module):

@@ -8,7 +8,7 @@ from monai.engines import IterationEvents, SupervisedTrainer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from common.training.denoising_losses import noise_scale_hu
+from common.denoising.losses import noise_scale_hu
 
 _WINDOW_CENTRE_HU, _WINDOW_HU = 40.0, 400.0
 _BLUR, _EDGE = 9, 3.0

@@ -7,9 +7,9 @@ from ignite.engine import Events
 from monai.engines import Trainer
 from torch import Tensor, nn
 
-from common.networks.vgg import download_vgg, vgg_features
 from common.running.hardware import on_device
 from common.running.inferers import AutocastInferer
+from common.training.vgg import download_vgg, vgg_features
 from edgan_critic import critics_view, error_scale_hu
 
 # The display window, standardised as ImageNet's pictures are.

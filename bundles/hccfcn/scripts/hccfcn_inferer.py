@@ -8,8 +8,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from common.case import plain
 from common.running.inferers import AutocastInferer, SlabInferer
-from common.transforms.cases import plain
 from hccfcn_network import HcCfcn
 
 BACKGROUND_LOGIT = -10.0

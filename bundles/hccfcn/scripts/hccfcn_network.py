@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from common.networks.vgg import vgg_module
+from common.training.vgg import vgg_module
 
 
 def _scaled(hu: Tensor, window_hu: list[float]) -> Tensor:

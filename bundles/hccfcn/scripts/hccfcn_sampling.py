@@ -10,10 +10,10 @@ from monai.transforms import MapTransform, Randomizable
 from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
+from common.case import Untyped, plain
 from common.errors import Refusal
 from common.filters.energy_image import energy_image
 from common.geometry import spacing_of
-from common.transforms.cases import Case, plain
 
 _TISSUE_HU = 25
 
@@ -25,7 +25,7 @@ class PrepareForSamplesd(MapTransform):
         super().__init__(("image", "label"))
         self.shrink = tuple(shrink)
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
         label = data["grid"].resample(plain(data["label"])[0], (0, 1))
         if not label.any() and data.get("liver") != "none":
             raise Refusal(
@@ -207,7 +207,7 @@ class RandCascadeSampled(Randomizable, MapTransform):
             site - np.round(self.R.uniform(0.25, 0.75, 3) * self.patch).astype(int), 0, self.context - self.patch
         )
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
         changes = self._draw_geometry(data)
         wide = [(np.arange(n) - (n - 1) / 2) * factor for n, factor in zip(self.context, self.shrink, strict=True)]
         context = self._warped(data["coarse"], self.shrink, wide, changes)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from common.networks.vgg import download_vgg, load_vgg
 from common.training.steps import PrepareTargets
+from common.training.vgg import download_vgg, load_vgg
 from hccfcn_network import HcCfcn
 
 _MANY_PATIENTS = 20

@@ -10,16 +10,16 @@ from scipy import ndimage
 from scipy.special import logit
 from torch import Tensor
 
+from common.case import Untyped, Volume, copy_untyped, finite, placed, plain
+from common.ct.loading import LoadCtd
+from common.ct.mask_scores import score_mask
+from common.ct.reading import read_volume_file, slice_indices
+from common.ct.simulation.abdomen_scan import liver_scan
 from common.errors import Refusal
 from common.filters.resampling import WorkingGrid
+from common.formats.volume import on_grid_of
 from common.geometry import shear_of, spacing_of
-from common.io.ct import read_volume_file, slice_indices
-from common.io.volume import Volume, on_grid_of
-from common.metrics.segmentation import score_mask
 from common.options import number
-from common.simulation.abdomen_scan import liver_scan
-from common.transforms.cases import Case, copy_case, finite, placed, plain
-from common.transforms.load_ct import LoadCtd
 
 _SURE_LOGIT = 6.0
 _SMALLEST_PART_ML, _SMALLEST_WHOLE_ML, _USUAL_ML = 10, 150, (700, 4000)
@@ -32,7 +32,7 @@ _EDGE_AREA_MM2 = 300
 class LoadLiverCased(LoadCtd):
     """Loads a CT whose `label`, if any, is a mask. Labels 1 and 2, liver and tumour in LiTS, both count as liver."""
 
-    def simulate(self, case: Case) -> tuple[Volume, Tensor]:
+    def simulate(self, case: Untyped) -> tuple[Volume, Tensor]:
         hu, liver, affine_ras = liver_scan(case["phantom"])
         return Volume("phantom", hu.numpy(), affine_ras), liver
 
@@ -60,8 +60,8 @@ class ToWorkingGridd(MapTransform):
         super().__init__("image")
         self.spacing_mm, self.window_hu = spacing_mm, window_hu
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
-        case = copy_case(data)
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+        case = copy_untyped(data)
         scan, image = case["source"], case["image"]
         if scan.doubt is not None:
             raise Refusal(
@@ -121,8 +121,8 @@ class KeepLiverd(MapTransform):
         outside, _ = ndimage.label(np.pad(~kept[pieces], 1, constant_values=True))
         return outside[1:-1, 1:-1, 1:-1] != outside[0, 0, 0]
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
-        case = copy_case(data)
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+        case = copy_untyped(data)
         logits = (plain(case["pred"])[0].cpu().float() - self.least_logit).clamp(-_SURE_LOGIT, _SURE_LOGIT)
         for box in ndimage.find_objects((logits > 0).numpy().view(np.uint8)):
             inside = logits[box]
@@ -152,8 +152,8 @@ class ToScanGridd(MapTransform):
         ]
         return any(int(face.count_nonzero()) * area_mm2 > _EDGE_AREA_MM2 for face, area_mm2 in faces)
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
-        case = copy_case(data)
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+        case = copy_untyped(data)
         scan, warnings = case["source"], case["warnings"]
         mask, box = case["grid"].positive_part(plain(case["pred"])[0])
         indices = slice_indices(scan)

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
+from common.case import Untyped, plain
+from common.ct.hounsfield import SOFT_TISSUE_WINDOW
+from common.ct.writing import DICOM, output_kind, write_volume_file
 from common.errors import Refusal
-from common.io.atomic import replacing
-from common.io.ct_output import DICOM, output_kind, write_volume_file
-from common.io.dicom.stack import DicomStack
-from common.metrics.ct_quality import SOFT_TISSUE_WINDOW
+from common.formats.atomic import replacing
+from common.formats.dicom.stack import DicomStack
 from common.options import choice
-from common.transforms.cases import Case, plain
-from common.writers.preview import centre_of, three_planes, write_preview
-from common.writers.writer import OUTPUT_FORMATS, Writer, with_suffix
+from common.running.preview import centre_of, three_planes, write_preview
+from common.running.writer import OUTPUT_FORMATS, Writer, with_suffix
 
 TABLE = "liver_volumes.csv"
 
@@ -34,7 +34,7 @@ class LiverWriter(Writer):
     def __init__(self, output_format: str = "same") -> None:
         self.output_format = choice("output_format", output_format, OUTPUT_FORMATS)
 
-    def write(self, case: Case, stem: Path) -> tuple[Path, Path]:
+    def write(self, case: Untyped, stem: Path) -> tuple[Path, Path]:
         scan, mask = case["source"], plain(case["pred"])[0]
         kind, preview = output_kind(self.output_format, scan), with_suffix(stem, ".png")
         output = with_suffix(stem, ".dcm" if kind == DICOM else kind)
@@ -43,7 +43,7 @@ class LiverWriter(Writer):
         elif isinstance(scan.header, DicomStack):
             from pydicom.sr.coding import Code
 
-            from common.io.dicom.segmentation import write_segmentation
+            from common.ct.dicom.segmentation import write_segmentation
 
             write_segmentation(output, mask.numpy(), scan, Code("10200004", "SCT", "Liver"), case["made_by"])
         else:

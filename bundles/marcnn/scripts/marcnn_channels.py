@@ -7,15 +7,15 @@ import torch
 from monai.transforms import MapTransform
 from torch import Tensor
 
+from common.case import Untyped, copy_untyped, placed, plain
 from common.geometry import spacing_of
 from common.options import choice
 from common.physics.closed_form import closed_form_l2, tkd
-from common.physics.field_split import HIGH_SUSCEPTIBILITY_PPM, split_field
 from common.physics.ilsqr import ilsqr
 from common.physics.medi import medi
+from common.qsm.field_split import HIGH_SUSCEPTIBILITY_PPM, split_field
 from common.running.inferers import SlabInferer
-from common.transforms.align_to_b0 import b0_direction_of
-from common.transforms.cases import Case, copy_case, placed, plain
+from common.transforms.dipole_field import b0_direction_of
 
 NETWORK = "marcnn"
 # Each takes the field, the mask, the magnitude or None, the spacing and the direction of B0.
@@ -58,8 +58,8 @@ class StackChannelsd(MapTransform):
         self.channels, self.threshold_ppm, self.method = channels, threshold_ppm, check_method(method)
         self.by_ilsqr = choice("split_by", split_by, ("rough", "ilsqr")) == "ilsqr"
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
-        case, image = copy_case(data), data["image"]
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+        case, image = copy_untyped(data), data["image"]
         field, mask = plain(image)[0], plain(case["mask"])[0]
         veins, magnitude = (plain(case[key])[0] if key in case else None for key in ("veins", "magnitude"))
         geometry = spacing_of(image.affine), b0_direction_of(case, image)

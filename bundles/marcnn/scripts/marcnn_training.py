@@ -8,12 +8,12 @@ import torch
 from monai.transforms import MapTransform, Randomizable
 from torch import Tensor, nn
 
+from common.case import Untyped, plain
 from common.filters.separable import gaussian
 from common.geometry import spacing_of
-from common.metrics.susceptibility import STRONG_SOURCE_PPM, demeaned
 from common.physics.dipole import forward_field
-from common.transforms.align_to_b0 import b0_direction_of
-from common.transforms.cases import Case, plain
+from common.qsm.scores import STRONG_SOURCE_PPM, demeaned
+from common.transforms.dipole_field import b0_direction_of
 
 _LEAST_TISSUE = 0.1
 _TRIES = 20
@@ -63,7 +63,7 @@ class PrepareForPatchesd(MapTransform):
         super().__init__(("image", "label", "mask"))
         self.size = size
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
         image, label, mask = (plain(data[key]) for key in self.keys)
         padding = [side for length in mask.shape[:0:-1] for side in (0, max(self.size - length, 0))]
         image, label, mask = (nn.functional.pad(volume, padding) for volume in (image, demeaned(label, mask), mask))
@@ -95,14 +95,14 @@ class RandBrainPatchd(Randomizable, MapTransform):
         corner = np.clip(site - self.R.randint(self.size, size=3), 0, shape - self.size)
         return [slice(start, start + self.size) for start in corner]
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Case:
+    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
         for _ in range(_TRIES):
             box = self._box(data)
             if data["mask"][0, *box].float().mean() >= _LEAST_TISSUE:
                 break
         signs = self.R.choice([-1, 1], size=3)
         mirrored = [axis + 1 for axis in range(3) if signs[axis] < 0]
-        patch: Case = {key: data[key][:, *box].flip(mirrored).float() for key in self.keys}
+        patch: Untyped = {key: data[key][:, *box].flip(mirrored).float() for key in self.keys}
         return {
             **patch,
             "spacing_mm": data["spacing_mm"],

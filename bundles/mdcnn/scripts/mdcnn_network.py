@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from common.denoising.hu_scale import HuScale, start_blind_to_the_mean
 from common.filters.pyramid import downsample
-from common.networks.hu_scale import HuScale, start_blind_to_the_mean
 
 
 def _convolution(inputs: int, outputs: int, relu: bool = True) -> nn.Sequential:

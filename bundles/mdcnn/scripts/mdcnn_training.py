@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
+from common.denoising.losses import noise_scale_hu, relative_rmse
 from common.filters.pyramid import downsample
-from common.training.denoising_losses import noise_scale_hu, relative_rmse
 from mdcnn_network import MdCnn
 
 

@@ -8,11 +8,11 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from skimage import filters
 
+from common.ct.mask_scores import dice
 from common.filters.energy_image import energy_image
 from common.filters.resampling import WorkingGrid
 from common.filters.separable import gaussian
 from common.filters.vesselness import frangi, vein_mask
-from common.metrics.segmentation import dice
 
 
 @given(st.tuples(*[st.integers(1, 12)] * 3), st.tuples(*[st.floats(0.5, 3)] * 3))

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common.filters.separable import gaussian
-from common.metrics.susceptibility import nrmse
 from common.physics.closed_form import closed_form_l2, match_field, tkd
 from common.physics.dipole import forward_field
-from common.physics.field_split import split_field
-from common.physics.field_units import units_per_ppm
 from common.physics.gradients import gradient, gradient_adjoint
 from common.physics.ilsqr import ilsqr
+from common.qsm.field_split import split_field
+from common.qsm.field_units import units_per_ppm
+from common.qsm.scores import nrmse
 
 GEOMETRIES = [((1, 1, 1), (0, 0, 1)), ((0.8, 0.8, 1.6), (0, 0, 1)), ((1, 1.2, 0.9), (0.36, 0.48, 0.8))]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from common.simulation.abdomen_scan import liver_scan
-from common.simulation.brain_scan import simulate_brain
+from common.ct.simulation.abdomen_scan import liver_scan
+from common.qsm.simulation.brain_scan import simulate_brain
 from support import BUNDLES, ROOT, python, report, result, run_bundle, save, small_ct
 
 TORCHRUN = ("-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0")

@@ -9,7 +9,7 @@ import torch
 from filelock import FileLock
 
 from common import Refusal
-from common.writers import denoised
+from common.denoising import writer
 from support import ROOT, report, result, run_bundle, run_despite_refusals, save, small_ct
 
 
@@ -66,7 +66,7 @@ def test_a_full_disk_leaves_no_partial_result_and_a_rerun_finishes(scans, out, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patched, pytest.raises(Refusal, match="No space"):
-        patched.setattr(denoised, "write_preview", full)
+        patched.setattr(writer, "write_preview", full)
         denoise(out, scans)
     assert statuses(report(out)["cases"]) == ["failed", "failed"]
     assert not list(out.rglob("*.nii.gz"))

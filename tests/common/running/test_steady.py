@@ -15,7 +15,7 @@ from isal import igzip
 from pydicom import dcmread
 from scipy.spatial.transform import Rotation
 
-from common.io.ct import read_ct
+from common.ct.reading import read_ct
 from support import configs, python, report, result, run_bundle, run_despite_refusals, save, small_ct, write_series
 
 UNDER_A_CAP = """

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from common import Refusal
-from common.io.find_pairs import with_full_doses
-from common.simulation.abdomen_scan import liver_scan
-from common.simulation.brain_scan import simulate_brain
+from common.ct.find_pairs import with_full_doses
+from common.ct.loading import LoadCtd
+from common.ct.simulation.abdomen_scan import liver_scan
+from common.qsm.simulation.brain_scan import simulate_brain
 from common.training.split import name_patients, split_cases
-from common.transforms.load_ct import LoadCtd
 from support import DENOISERS, PATIENT_ID, ROOT, run_bundle, save, small_ct, workflow, write_series
 
 SHAPE = (64, 64, 4)

@@ -1,0 +1,1 @@
+"""A procedural abdomen, and the noise of a lower dose."""

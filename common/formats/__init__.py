@@ -1,0 +1,1 @@
+"""Files of any modality: NIfTI, NRRD, MetaImage, DICOM and datalists."""

@@ -1,1 +1,0 @@
-"""DICOM in and out. Grouping and geometry are ours; parsing and decoding are pydicom's."""

@@ -1,0 +1,1 @@
+"""Susceptibility mapping, from finding a scan's echoes to writing its map."""

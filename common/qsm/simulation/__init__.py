@@ -1,0 +1,1 @@
+"""Simulated brains, with their fields and echoes."""

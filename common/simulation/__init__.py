@@ -1,1 +1,0 @@
-"""Generated anatomy, scans and noise, for training, demos and tests."""

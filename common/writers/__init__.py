@@ -1,1 +1,0 @@
-"""What a result and its preview look like on disk."""
