@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-deployed lint
+.PHONY: demo test test-thorough test-deployed lint
 
 demo: .venv/installed
 	for bundle in bundles/*/; do $(BIN)/python -m monai.bundle run --config_file $${bundle}configs/inference.json || exit 1; done
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	$(PYTEST) -m "not thorough"
+
+test-thorough: .venv/installed
+	$(PYTEST) -m thorough
 
 test-deployed: .venv/installed
 	$(BIN)/python -m pytest tests/deployed

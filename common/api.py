@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -16,9 +16,10 @@ from .errors import NotAScan, Refusal, find_refusal
 from .formats.arrays import place_array, volume_of
 from .formats.dicom.stack import DicomStack
 from .formats.files import FILE_KEYS
-from .running.workflow import refuse_unknown_options
+from .options import path_from
+from .running.checking import checked_options
 
-_ABOUT_FILES = {"dataset_dir", "output_dir", "output_format", "overwrite"}
+_ABOUT_FILES = {"dataset_dir", "output_dir", "output_format", "overwrite", "dry_run", "identifiers"}
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Result:
     warnings: list[str]
 
 
-def _is_path(value: object) -> bool:
+def _is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(value, str | os.PathLike)
 
 
@@ -44,9 +45,9 @@ def _parser(name: str, variant: str | None, options: dict[str, Any]) -> ConfigPa
     parser = ConfigParser()
     parser.read_config(config_files(name, "inference", variant=variant))
     # As text, a path that starts with $ or @ would be taken for an expression.
-    paths = {key: Path(options[key]).expanduser() for key in ("weights", *FILE_KEYS) if _is_path(options.get(key))}
+    paths = {key: path_from(key, options[key]) for key in ("weights", *FILE_KEYS) if _is_path(options.get(key))}
     parser.update({**options, **paths, "bundle_root": bundle_path(name)})
-    refuse_unknown_options(parser.get(), bundle_path(name) / "configs", ["inference.json", "evaluate.json"])
+    parser.update(checked_options(parser.get(), bundle_path(name) / "configs", ["inference.json", "evaluate.json"]))
     return parser
 
 
@@ -68,7 +69,7 @@ def _predict(name: str, scan: Any, geometry: dict[str, Any], variant: str | None
     if _is_path(scan):
         if arrays or any(value is not None for value in geometry.values()):
             raise Refusal(f"{scan} is a path, so its file gives the geometry. Give only paths with it, or only arrays.")
-        case, shape = _case_at(Path(scan).expanduser(), parser), None
+        case, shape = _case_at(path_from("scan", scan), parser), None
     else:
         inputs = read_config(name, "metadata")["network_data_format"]["inputs"]["image"]
         affine_ras, doubts = place_array(scan, **geometry, oriented=len(inputs["spatial_shape"]) == 3)

@@ -5,7 +5,7 @@ keys declares them in a subclass, beside the transform that sets them.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -121,16 +121,9 @@ _Case = TypeVar("_Case", bound=Case)
 
 def copy_case(case: _Case) -> _Case:
     """A copy that a transform may change, with warnings and measurements of its own."""
-    own = {"warnings": list(case.get("warnings", ())), "measurements": dict(case.get("measurements", {}))}
-    return cast(_Case, {**case, **own})
-
-
-Untyped = dict[Hashable, Any]
-
-
-def copy_untyped(data: Mapping[Hashable, Any]) -> Untyped:
-    """A copy that a transform may change, with warnings and measurements of its own."""
-    return {**data, "warnings": list(data.get("warnings", ())), "measurements": dict(data.get("measurements", {}))}
+    shared: Case = case
+    own = {"warnings": list(shared.get("warnings", ())), "measurements": dict(shared.get("measurements", {}))}
+    return cast(_Case, {**shared, **own})
 
 
 def plain(image: Tensor) -> Tensor:

@@ -14,6 +14,9 @@ _SHARED_OPTIONS = {
     "output_dir": "where the results go",
     "output_format": "same, nifti or dicom",
     "overwrite": "True replaces results that were made another way, or changed since",
+    "series": "only the DICOM series whose description holds this text; * and ? are wild, and | means or",
+    "dry_run": "True lists what would be done, and writes nothing",
+    "identifiers": "True adds patient and study identifiers to the table, the report and the page",
     "weights": "a model.pt from training, in place of the shipped one",
     "device": "cpu, cuda or cuda:1; by default CUDA when it is present",
     "precision": "auto, float32 or bfloat16",
@@ -68,3 +71,9 @@ def describe_options(name: str, *configs: str) -> dict[str, str]:
         for key, value in declared.items()
         if key in meanings
     }
+
+
+def path_options(name: str, *configs: str) -> set[str]:
+    """The options of these configs that are paths, as their guard lists them."""
+    steps = [step for config in configs for step in read_config(name, config).get("initialize", ())]
+    return {"bundle_root", *(key for step in steps for key in step.get("paths", ()))}

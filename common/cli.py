@@ -1,7 +1,7 @@
 """The `tomobundles` command: `python -m monai.bundle run`, with the installed bundles' paths filled in."""
 
 import inspect
-import runpy
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,27 +10,56 @@ from typing import Any
 
 import fire
 
-from .catalogue import bundle_names, bundle_path, config_files, describe_options, read_config, variant_names
+from .catalogue import (
+    bundle_names,
+    bundle_path,
+    config_files,
+    describe_options,
+    path_options,
+    read_config,
+    variant_names,
+)
+from .console import in_our_command, interrupted
 from .errors import Refusal
-from .formats.datalist import TABLE_SUFFIXES
+from .formats.tables import TABLE_SUFFIXES
 from .monai_label.app import make_label_app, serve
+from .options import path_from
 from .packing import pack_bundle
 
-_CONFIGS = {"run": ("inference",), "evaluate": ("inference", "evaluate"), "train": ("train",)}
+_CONFIGS = {"run": ("inference",), "evaluate": ("inference", "evaluate"), "train": ("train", "fine_tune")}
+
+
+def _value(key: str, text: str, is_path: bool) -> Any:
+    """What was typed, in a form that MONAI cannot take for an expression or a reference."""
+    if key == "initial_weights" and text == "None":
+        return None
+    if is_path:
+        if text == "True" and not any(word.endswith("True") for word in sys.argv):  # Fire's word for a bare option
+            raise Refusal(f"--{key} needs a path after it.")
+        return path_from(key, text)
+    if key == "series":
+        return f"*{text}"  # The same pattern, with a first character that MONAI leaves alone.
+    value = fire.parser.DefaultParseValue(text)
+    if re.search(r"""['"][$@%]|_target_""", repr(value)):
+        raise Refusal(f"--{key} is {text!r}; give a plain value. Expressions are for python -m monai.bundle run.")
+    return value
 
 
 def _run_bundle(name: str, configs: Sequence[str], inputs: Sequence[str], options: dict[str, str]) -> None:
     if len(inputs) > 1:
         raise Refusal("More than one input was given. Give one scan, or the folder that holds them all.")
-    # MONAI would take a name that starts so for an expression or a reference.
-    for given in (f"./{word}" if word.startswith(("$", "@", "%")) else word for word in inputs):
+    for given in inputs:
         listed = configs != _CONFIGS["run"] and Path(given).suffix.lower() in (".json", *TABLE_SUFFIXES)
         if options.setdefault("datalist" if listed else "dataset_dir", given) != given:
             raise Refusal(f"{given} and --{'datalist' if listed else 'dataset_dir'} were both given. Give one of them.")
     files = config_files(name, *configs, variant=options.pop("variant", None))
-    sys.argv[1:] = ["run", f"--config_file={files}", *(f"--{key}={value}" for key, value in options.items())]
-    warnings.filterwarnings("ignore", "parsing config_file")  # MONAI's caution against configs from strangers
-    runpy.run_module("monai.bundle", run_name="__main__", alter_sys=True)
+    paths = path_options(name, *configs)
+    values = {key: _value(key, text, key in paths) for key, text in options.items()}
+    from monai import bundle
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "parsing config_file")  # MONAI's caution against configs from strangers
+        bundle.run(config_file=files, **values)
 
 
 def list_bundles() -> None:
@@ -57,13 +86,14 @@ def train(name: str, *data: str, **options: str) -> None:
     """train NAME DATA: fine-tune the shipped weights on a folder or a datalist. The same command resumes."""
     if "variant" not in options:
         options.setdefault("initial_weights", str(bundle_path(name) / "models" / "model.pt"))
-    _run_bundle(name, ("train", "multi_gpu_train"), data, options)
+    tuning = ["fine_tune"] * (options.get("initial_weights", "None") != "None")
+    _run_bundle(name, ("train", *tuning, "multi_gpu_train"), data, options)
 
 
 def pack(*names: str, output_dir: str = "dist") -> None:
     """pack [NAME ...] [--output_dir dist]: zip each bundle for the Model Zoo, needing nothing of ours installed."""
     for name in names or bundle_names():
-        print(pack_bundle(name, Path(output_dir)))
+        print(pack_bundle(name, path_from("output_dir", output_dir)))
 
 
 def label_app(folder: str, studies: str | None = None, port: str = "8000") -> None:
@@ -106,9 +136,14 @@ def main() -> None:
     if not words or {"--help", "-h"}.intersection(words):
         print(_help(words))
         return
+    ours = in_our_command.set(True)
     try:
         # Fire would turn a folder such as 2024_01 into a number.
         commands = {name: fire.decorators.SetParseFn(str)(command) for name, command in _COMMANDS.items()}
         fire.Fire(commands, name="tomobundles")
     except Refusal as refusal:
         sys.exit(str(refusal))
+    except KeyboardInterrupt:
+        raise interrupted() from None
+    finally:
+        in_our_command.reset(ours)

@@ -1,12 +1,35 @@
-"""What a run prints."""
+"""What a run prints, and whether it has the process to itself."""
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm import tqdm
 
 from .ranks import rank
+
+in_our_command: ContextVar[bool] = ContextVar("in_our_command", default=False)
+
+
+def from_monai_bundle() -> bool:
+    return getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", None) == "monai.bundle.__main__"
+
+
+def from_command_line() -> bool:
+    """Whether `tomobundles` or `python -m monai.bundle` is running, and not a user's program."""
+    return in_our_command.get() or from_monai_bundle()
+
+
+def interrupted() -> SystemExit:
+    print("Interrupted. What was finished is kept, and the same command does the rest.", file=sys.stderr)
+    return SystemExit(130)
+
+
+def tell(line: str) -> None:
+    """Print above any progress bar. What the stream cannot encode is escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    tqdm.write(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def progress_bar(label: str, total: int, unit: str, done: int = 0, delay_s: float = 0) -> "tqdm[Any]":
@@ -18,12 +41,16 @@ def progress_bar(label: str, total: int, unit: str, done: int = 0, delay_s: floa
 def say(line: str) -> None:
     """Print what holds for the whole run: once, however many ranks there are."""
     if rank() == 0:
-        tqdm.write(line)
+        tell(line)
+
+
+def first_of(names: Sequence[object], most: int = 1) -> str:
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def say_left_out(cases: Sequence[Mapping[str, Any]], why: str) -> None:
     if cases:
-        say(f"Left out, with {why}: {cases[0]['name']}{f' and {len(cases) - 1} more' if len(cases) > 1 else ''}.")
+        say(f"Left out, with {why}: {first_of([case['name'] for case in cases])}.")
 
 
 def describe_measurements(measurements: Mapping[str, Any]) -> str:

@@ -11,6 +11,10 @@ class NotAScan(Refusal):
     """A scout, dose report or label map: ignored when it is found beside scans, refused when it is asked for."""
 
 
+class LabelInDicom(NotAScan):
+    """A DICOM SEG."""
+
+
 def causes(error: BaseException | None) -> Iterator[BaseException]:
     """`error`, then what it was raised from, and so on: MONAI wraps whatever a transform or a component raises."""
     while error is not None:

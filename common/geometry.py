@@ -28,7 +28,7 @@ class Reorientation:
     reverse: tuple[bool, ...]
 
     @classmethod
-    def to_ras(cls, affine_ras: np.ndarray, last: int | None = None) -> "Reorientation":
+    def to_ras(cls, affine_ras: np.ndarray | Tensor, last: int | None = None) -> "Reorientation":
         """To the axes nearest right, anterior and superior; or in that order but for the stored axis `last`."""
         world_axis, sign = io_orientation(np.asarray(affine_ras)).T
         order = sorted(range(3), key=lambda axis: (axis == last, world_axis[axis]))
@@ -43,7 +43,7 @@ class Reorientation:
         flipped = [axis - 3 for axis in range(3) if self.reverse[axis]]
         return volume.flip(flipped) if flipped else volume
 
-    def affine(self, affine_ras: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    def affine(self, affine_ras: np.ndarray | Tensor, shape: Sequence[int]) -> np.ndarray:
         """The affine of the reoriented volume, from the stored one's affine and shape."""
         new_to_stored = np.zeros((4, 4))
         new_to_stored[3, 3] = 1

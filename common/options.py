@@ -1,7 +1,9 @@
 """Checks on option values, which Fire hands over as whatever Python literal they resemble."""
 
 import math
+import os
 from collections.abc import Collection
+from pathlib import Path
 
 from .errors import Refusal
 
@@ -38,3 +40,11 @@ def number(name: str, value: object, low: float, high: float) -> float:
     if len(values) != 1 or not low <= values[0] <= high:
         raise Refusal(f"--{name} is {value!r}; give one number from {low:g} to {high:g}.")
     return values[0]
+
+
+def path_from(name: str, text: str | os.PathLike[str]) -> Path:
+    """`text` as a path, which no config takes for an expression. A shell leaves the ~ of --option=~/path to us."""
+    if not os.fspath(text):
+        raise Refusal(f"--{name} is empty; give a path.")
+    path = Path(text)
+    return path.expanduser() if path.parts[:1] == ("~",) else path

@@ -5,8 +5,6 @@ import os
 from datetime import timedelta
 from typing import TypeVar
 
-from torch import distributed
-
 _T = TypeVar("_T")
 # One rank may be left with the largest scans, or with validating, long after the others have come to wait.
 _PATIENCE = timedelta(days=2)
@@ -22,6 +20,8 @@ def rank_count() -> int:
 
 def join_ranks(cuda: bool = False) -> None:
     """Connect to the other ranks, by NCCL for tensors on a GPU and by gloo for the rest."""
+    from torch import distributed  # Imported late, so that --help is quick.
+
     if not distributed.is_initialized():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo", timeout=_PATIENCE)
         atexit.register(distributed.destroy_process_group)
@@ -31,6 +31,8 @@ def from_every_rank(value: _T) -> list[_T]:
     """Each rank's `value`, in order, once all have come this far."""
     if rank_count() == 1:
         return [value]
+    from torch import distributed
+
     join_ranks()
     values = [value] * rank_count()
     distributed.all_gather_object(values, value)

@@ -7,11 +7,18 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from common.running.hardware import choose_device, has_bfloat16
+
 sys.path += map(str, Path(__file__).parents[1].glob("bundles/*/scripts"))
 settings.register_profile(
     "seeded", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core of its own.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):
@@ -35,6 +42,18 @@ def data(request):
 def dicom_tools(request):
     if not (shutil.which("dciodvfy") and shutil.which("dcm2niix")):
         _lacking(request, "dciodvfy and dcm2niix")
+
+
+@pytest.fixture
+def program(request):
+    """A function that finds an outside program."""
+    return lambda name: shutil.which(name) or _lacking(request, name)
+
+
+@pytest.fixture
+def bfloat16():
+    if not has_bfloat16(choose_device()):
+        pytest.skip("this machine has no bfloat16, which test_runner.py sees refused")
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """Running bundles in this process, and making small scans for them."""
 
+import csv
 import json
 import os
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import nibabel
@@ -15,7 +17,9 @@ from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
-from common import Refusal
+from common import Refusal, cli
+from common.ct.simulation.abdomen_scan import liver_scan
+from common.qsm.simulation.brain_scan import simulate_brain
 from tools.pages import card_of, read_table
 
 ROOT = Path(__file__).parents[1]
@@ -60,15 +64,26 @@ def run_bundle(bundle, output_dir, *overlays, **options):
     return report(output_dir)["cases"]
 
 
-def run_despite_refusals(bundle, output_dir, **options):
+def run_despite_refusals(bundle, output_dir, *overlays, **options):
     try:
-        return run_bundle(bundle, output_dir, **options)
+        return run_bundle(bundle, output_dir, *overlays, **options)
     except Refusal:
         return report(output_dir)["cases"]
 
 
 def report(output_dir):
     return json.loads((output_dir / "report.json").read_text())
+
+
+def table(output_dir, name="liver_volumes.csv"):
+    with (output_dir / name).open(newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream))
+
+
+def command(monkeypatch, *words):
+    """Run `tomobundles` in this process."""
+    monkeypatch.setattr("sys.argv", ["tomobundles", *map(str, words)])
+    cli.main()
 
 
 def result(output_dir, case):
@@ -79,6 +94,18 @@ def save(path, values, affine=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     nibabel.save(nibabel.Nifti1Image(np.asarray(values), np.eye(4) if affine is None else affine), path)
     return path
+
+
+@cache
+def abdomen_scan():
+    """HU, the labels of liver and tumour, and their affine. Do not change them in place."""
+    hu, labels, affine = liver_scan(5)
+    return hu.clamp(min=-1024), labels, affine
+
+
+@cache
+def coarse_brain():
+    return simulate_brain(7, (2.0, 2.0, 2.0))
 
 
 def restored(image, order, signs):

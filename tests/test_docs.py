@@ -1,5 +1,6 @@
 """The manual's commands and programs, run as they are written. tests/deployed and test_ranks.py have the servers'."""
 
+import json
 import re
 import runpy
 import shlex
@@ -10,12 +11,14 @@ import pytest
 
 from common import cli
 from common.qsm.simulation.brain_scan import simulate_brain
-from support import ROOT, save, small_ct
+from support import ROOT, abdomen_scan, save, small_ct
 from tools.figures.headline import headline
 from tools.pages import read_table
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("bundles/*/docs/README.md")]
 SHORT = ["--epochs", "1", "--steps_per_epoch", "2", "--validate#dataset#data", "[]"]
+FEW_CASES = ["--cases_in_memory", "1", "--batch_size", "1"]
+RUN_ELSEWHERE = ("make", "pip", "torchrun")
 
 
 def blocks(page):
@@ -36,12 +39,23 @@ def files(tmp_path_factory):
     for name, values in volumes.items():
         for place in (folder, folder / "bids"):
             save(place / f"{name}.nii.gz", values, np.diag([3, 3, 3, 1]))
+    hu, labels, affine = abdomen_scan()
+    scans = {
+        "ldct": (small_ct((64, 64, 4)), None),
+        "liver": (hu, labels),
+        "qsm/heads": (brain.magnitude, brain.mask.byte()),
+    }
+    for name, (image, label) in scans.items():
+        case = {"image": save(folder / "DIR" / name / "a.nii", image, affine).name, "patient": "a"}
+        case |= {} if label is None else {"label": save(folder / "DIR" / name / "b.nii", label, affine).name}
+        (folder / "DIR" / name / "datalist.json").write_text(json.dumps({"training": [case]}))
     (folder / "bundles").symlink_to(ROOT / "bundles")
     return folder
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: str(page.relative_to(ROOT)))
-def test_a_pages_commands_run(page, files, tmp_path, monkeypatch):
+@pytest.mark.thorough
+def test_a_pages_commands_run(page, files, tmp_path, monkeypatch, random_vgg):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "here", symlinks=True))
     names = {}
     for language, text in blocks(page):
@@ -53,9 +67,11 @@ def test_a_pages_commands_run(page, files, tmp_path, monkeypatch):
             if words[0] == "tomobundles" and words[1] != "label-app":
                 monkeypatch.setattr("sys.argv", words + SHORT * (words[1] == "train"))
                 cli.main()
-            elif words[:3] == ["python", "-m", "monai.bundle"] and "inference" in words[5]:
-                monkeypatch.setattr("sys.argv", words[2:])
+            elif words[:3] == ["python", "-m", "monai.bundle"]:
+                monkeypatch.setattr("sys.argv", words[2:] + (SHORT + FEW_CASES) * ("train.json" in words[5]))
                 runpy.run_module("monai.bundle", run_name="__main__", alter_sys=True)
+            else:
+                assert words[0] in RUN_ELSEWHERE or words[1] == "label-app", words
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

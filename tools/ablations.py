@@ -40,7 +40,7 @@ ABLATIONS: dict[str, tuple[str | None, dict[str, Any], _Study, dict[str, dict[st
     "hccfcn": (
         "liver",
         {"epochs": 3},
-        hccfcn.validation_patients,
+        lambda bench: hccfcn.patients(bench, "validation"),
         {"default": {}, "stage_1": {"variant": "stage_1"}, "no_energy": {"variant": "no_energy"}},
     ),
     "edgan": (

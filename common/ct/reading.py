@@ -9,8 +9,8 @@ import numpy as np
 from ..case import Volume
 from ..errors import Refusal
 from ..formats.dicom.stack import DicomStack
-from ..formats.files import split_name
-from ..formats.nifti import NIFTI_SUFFIXES, read_nifti
+from ..formats.files import NIBABEL_SUFFIXES, NIFTI_SUFFIXES, split_name
+from ..formats.nifti import read_nifti
 from ..formats.sidecar import read_sidecar
 from ..geometry import Reorientation
 from .find_scans import the_one_scan
@@ -23,14 +23,14 @@ def read_volume_file(path: str | Path | Volume, sparse: bool = True) -> Volume:
     """A NIfTI, NRRD or MetaImage file, whatever its values mean. A scan, unlike a label, is not `sparse`."""
     if isinstance(path, Volume):
         return path
-    if split_name(Path(path))[1] in NIFTI_SUFFIXES:
+    if split_name(Path(path))[1] in (*NIFTI_SUFFIXES, *NIBABEL_SUFFIXES):
         return read_nifti(path, sparse=sparse)
     from ..formats.itk_formats import read_with_itk  # ITK takes seconds to start.
 
     return read_with_itk(Path(path), sparse)
 
 
-def locate_scan(source: Any) -> Volume | DicomStack | Path:
+def locate_scan(source: Any) -> Any:
     """`source` itself or, if it is a DICOM file or a folder, the one scan there."""
     if isinstance(source, Volume | DicomStack):
         return source
@@ -45,14 +45,14 @@ def read_ct(source: Any) -> Volume:
         check_hounsfield(source, calibrated=False)
         return source
     if isinstance(source, DicomStack):
-        from ..formats.dicom.reading import read_stack  # The NIfTI path must work without pydicom 3.
+        from ..formats.dicom.pixels import read_stack  # The NIfTI path must work without pydicom 3.
 
         scan = read_stack(source)
         check_hounsfield(scan, source.calibrated)
         return scan
     modality = None
     with suppress(Refusal):  # A CT needs no sidecar, so a JSON file of its name may be anything.
-        modality = read_sidecar(source).get("Modality")
+        modality = read_sidecar(source).get("modality")
     if modality in ("MR", "PT", "NM"):
         raise Refusal(f"{source} is {'MRI' if modality == 'MR' else 'PET or SPECT'}, as its sidecar says. Give a CT.")
     scan = read_volume_file(source, sparse=False)

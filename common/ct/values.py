@@ -22,14 +22,20 @@ def _is_label_map(values: np.ndarray) -> bool:
     return len(np.unique(lines)) <= 8 or bool(np.mean((lines[1:] == lines[:-1])[labelled]) > 0.75)
 
 
+def _why_shifted(sample: np.ndarray) -> str | None:
+    """What a script does that stores HU under the source's intercept. No header shows that."""
+    air_below = _share(sample, -np.inf, LOWEST_MEASURED_HU) > 0.2 or _share(sample, 60000, np.inf) > 0.1
+    if air_below and _share(sample, -1150, -850) > 0.05 > 20 * _share(sample, -200, 300):
+        return "tissue lies near -1000, as if the intercept had been applied twice; adding 1024 looks likely to mend it"
+    return None
+
+
 def _why_not_hounsfield(sample: np.ndarray, lowest: float, highest: float) -> str | None:
     measured = sample[sample >= LOWEST_MEASURED_HU]
     if lowest > -30 and highest < 30:
         return "it looks normalised, which cannot be undone"
-    if _share(sample, -np.inf, LOWEST_MEASURED_HU) > 0.2 and _share(sample, -1150, -850) > 0.05 > 20 * _share(
-        sample, -200, 300
-    ):
-        return "tissue lies near -1000, as if the intercept had been applied twice; adding 1024 looks likely to mend it"
+    if cause := _why_shifted(sample):
+        return cause
     if _share(sample, 2000, np.inf) > 0.03 and _share(sample, -1900, LOWEST_MEASURED_HU - 300) > 0.02:
         return "it looks like an MRI phase image"
     if len(measured) < 0.02 * len(sample):
@@ -50,17 +56,15 @@ def _why_not_hounsfield(sample: np.ndarray, lowest: float, highest: float) -> st
 
 
 def check_hounsfield(scan: Volume, calibrated: bool) -> None:
-    """Refuse values that are not HU. A `calibrated` scan says in its header that they are, and needs only be finite."""
+    """Refuse values that are not HU. A `calibrated` scan says in its header that they are, and is checked less."""
     lowest, highest = float(scan.values.min()), float(scan.values.max())
     if not np.isfinite([lowest, highest]).all():
         raise Refusal(f"{scan.path} has NaN or infinite values. Replace them, with -1000 if they lie outside the body.")
-    if calibrated:
-        return
-    if lowest == highest or (lowest >= 0 and _is_label_map(scan.values)):
+    if not calibrated and (lowest == highest or (lowest >= 0 and _is_label_map(scan.values))):
         raise NotAScan(f"{scan.path} is a label map or a blank image, not a CT in HU. Give the scan itself.")
     flat = scan.values.ravel(order="K")
     sample = flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLES)] if flat.size > _SAMPLES else flat
-    if cause := _why_not_hounsfield(sample, lowest, highest):
+    if cause := _why_shifted(sample) if calibrated else _why_not_hounsfield(sample, lowest, highest):
         raise Refusal(
             f"{scan.path} is not in HU (its values run from {lowest:g} to {highest:g}): {cause}. Give a CT in HU."
         )

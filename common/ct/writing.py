@@ -11,9 +11,12 @@ from ..filters.separable import along_axis
 from ..formats.dicom.stack import DicomStack
 from ..formats.files import split_name
 from ..formats.nifti import write_nifti
+from ..geometry import shear_of
+from .hounsfield import LOWEST_MEASURED_HU
 from .reading import slice_indices
 
 DICOM = "dicom"
+_SHEAR_THAT_ITK_TAKES = 0.01  # degrees
 _SAME_KIND = {".nrrd": ".nrrd", ".nhdr": ".nrrd", ".mha": ".mha", ".mhd": ".mha"}
 
 
@@ -29,7 +32,11 @@ def write_volume_file(path: Path, values: np.ndarray, scan: Volume, description:
     indices, warnings = slice_indices(scan), []
     if (np.diff(indices) != 1).any():
         matrix = interpolation_matrix(indices, np.arange(round(indices[-1]) + 1))
-        even = along_axis(torch.from_numpy(values.T).float(), matrix, 0).numpy().T
+        uneven = torch.from_numpy(values.T).float()
+        blended = along_axis(uneven, matrix, 0)
+        if (padding := uneven < LOWEST_MEASURED_HU).any():  # Padding is no value, and blends with none.
+            blended = blended.where(along_axis(padding.float(), matrix, 0) == 0, uneven[matrix.argmax(axis=1)])
+        even = blended.numpy().T
         values = even if values.dtype.kind == "f" else np.floor(even + 0.5).astype(values.dtype)
         warnings.append(
             f"The slices are unevenly spaced, so the file was resampled "
@@ -37,6 +44,11 @@ def write_volume_file(path: Path, values: np.ndarray, scan: Volume, description:
         )
     if path.name.endswith(".nii.gz"):
         write_nifti(path, values, scan, description)
+        if shear_of(scan.affine_ras) > _SHEAR_THAT_ITK_TAKES:
+            warnings.append(
+                "The scan is sheared, as by a tilted gantry. nibabel reads such a NIfTI file, but ITK and the programs "
+                "that are built on it do not."
+            )
     else:
         from ..formats.itk_formats import write_with_itk
 

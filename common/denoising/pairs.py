@@ -14,7 +14,6 @@ import torch
 from monai.transforms import MapTransform, Randomizable
 from torch import Tensor
 
-from ..case import Untyped
 from ..ct.hounsfield import padding_mask, without_padding
 from ..ct.simulation.low_dose import Kernel, low_dose_noise
 from ..errors import Refusal
@@ -89,7 +88,7 @@ class PreparePairsd(Randomizable, MapTransform):
         padding = padding_mask(routine)
         return without_padding(routine, padding), None if label is None else (image - label) * ~padding, pixel_mm
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[str, Any]:
         routine, noise, pixel_mm = self._slices(data)
         if noise is None:
             routine_sd = 0.0 if "inserts" in data else float(np.nan_to_num(noise_sd(routine), nan=10))
@@ -145,7 +144,7 @@ class RandNoisyPatchesd(Randomizable, MapTransform):
         )
         return share[None] * float(self.R.uniform(10, 35) * self.R.choice([-1, 1]))
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[str, Any]:
         shape, sites = np.array(data["routine"].shape), data["sites"]
         index, *centre = (
             sites[self.R.randint(len(sites))] if len(sites) and self.R.random() < 0.95 else self.R.randint(shape)

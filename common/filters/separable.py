@@ -39,3 +39,16 @@ def gaussian_within(volume: Tensor, mask: Tensor, sigma_mm: float, spacing_mm: S
     """The local mean of `volume` over `mask` alone, so that what lies outside does not darken the rim."""
     weight = mask.to(volume.dtype)
     return gaussian(volume * weight, sigma_mm, spacing_mm) / gaussian(weight, sigma_mm, spacing_mm).clamp(min=1e-6)
+
+
+def broad_mean(volume: Tensor, mask: Tensor, sigma_mm: float, spacing_mm: Sequence[float]) -> Tensor:
+    """Nearly `gaussian_within`, for a blur of many voxels. It passes through a coarse grid, so it costs far less."""
+    halves = [
+        gaussian_matrix(n, sigma_mm / step / 2**0.5)[:: max(int(sigma_mm / step / 2), 1)]
+        for n, step in zip(mask.shape, spacing_mm, strict=True)
+    ]
+    weight = mask.to(volume.dtype)
+    blurred, share = (
+        separable(separable(part, halves), [half.T for half in halves]) for part in (volume * weight, weight)
+    )
+    return blurred / share.clamp(min=1e-9)

@@ -1,6 +1,7 @@
 """NRRD and MetaImage, through ITK."""
 
 import math
+import re
 from pathlib import Path
 
 import itk
@@ -19,6 +20,20 @@ _COMPONENTS = {
 }  # fmt: skip
 
 
+_MM_PER_UNIT = {"mm": 1, "cm": 10, "m": 1000, "um": 1e-3, "micron": 1e-3, "microns": 1e-3, "": 1}
+_ANATOMICAL_SPACES = (
+    "ras",
+    "las",
+    "lps",
+    "right-anterior-superior",
+    "left-anterior-superior",
+    "left-posterior-superior",
+)
+_MATRIX_KEYS = {"transformmatrix", "orientation", "rotation"}
+# MetaImage names the side that each axis comes from.
+_TOWARDS_LPS = {"r": (1, 0, 0), "l": (-1, 0, 0), "a": (0, 1, 0), "p": (0, -1, 0), "i": (0, 0, 1), "s": (0, 0, -1)}
+
+
 def _image_io(path: Path) -> "itk.ImageIOBase":
     """Naming the format spares ITK from loading every reader that it has."""
     io = itk.NrrdImageIO.New() if split_name(path)[1] in (".nrrd", ".nhdr") else itk.MetaImageIO.New()
@@ -33,8 +48,37 @@ def _header_keys(path: Path) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
+def _unit_mm(path: Path, keys: dict[str, str]) -> float:
+    units = set(re.findall(r'"(.*?)"', keys.get("space units", keys.get("units", "")))[:3]) or {"mm"}
+    if len(units) > 1 or not units <= _MM_PER_UNIT.keys():
+        raise Refusal(f"{path}: its space units are not all mm, cm, m or um. Correct its header.")
+    return _MM_PER_UNIT[units.pop()]
+
+
+def _placed(path: Path, io: "itk.ImageIOBase", keys: dict[str, str]) -> tuple[np.ndarray, str | None]:
+    """The affine in RAS millimetres, and any doubt about left and right."""
+    affine_lps = np.eye(4)
+    for axis in range(min(io.GetNumberOfDimensions(), 3)):
+        direction = np.array(io.GetDirection(axis))[:3]
+        affine_lps[: len(direction), axis], affine_lps[axis, 3] = direction * io.GetSpacing(axis), io.GetOrigin(axis)
+    oriented = bool(keys.keys() & _MATRIX_KEYS) or (
+        keys.get("space") in _ANATOMICAL_SPACES and "space directions" in keys
+    )
+    sides = keys.get("anatomicalorientation", "")
+    if not oriented and len(sides) == 3 and set(sides) <= _TOWARDS_LPS.keys():
+        affine_lps[:3, :3], oriented = (
+            np.transpose([_TOWARDS_LPS[side] for side in sides]) * spacing_of(affine_lps),
+            True,
+        )
+    affine_lps[:3] *= _unit_mm(path, keys)
+    check_affine(path, affine_lps)
+    return LPS_TO_RAS @ affine_lps, None if oriented else "its header has no anatomical orientation"
+
+
 def _read(path: Path, sparse: bool) -> Volume:
     io, keys = _image_io(path), _header_keys(path)
+    if any("," in keys.get(key, "") for key in ("elementspacing", "elementsize", "offset", "spacings")):
+        raise Refusal(f"{path}: its spacing or offset has decimal commas. Write them as points in its header.")
     io.ReadImageInformation()
     axes = range(io.GetNumberOfDimensions())
     shape = [io.GetDimensions(axis) for axis in axes]
@@ -47,22 +91,20 @@ def _read(path: Path, sparse: bool) -> Volume:
     check_packing(path, math.prod(shape) * dtype.itemsize, stored_bytes, compressed, sparse)
     if keys.get("compresseddata") == "true" and int(keys.get("compresseddatasize", 0)) > stored_bytes:
         raise RuntimeError
-    affine_lps = np.eye(4)
-    for axis in axes[:3]:
-        direction = np.array(io.GetDirection(axis))[:3]
-        affine_lps[: len(direction), axis], affine_lps[axis, 3] = direction * io.GetSpacing(axis), io.GetOrigin(axis)
-    check_affine(path, affine_lps)
-    oriented = keys.keys() & {"space", "transformmatrix", "orientation", "rotation", "anatomicalorientation"}
+    affine_ras, doubt = _placed(path, io, keys)
     image = itk.imread(path, itk.SS if dtype in (np.uint8, np.int8, np.int16) else itk.F, imageio=io)
-    values = as_computable(itk.array_from_image(image).T.reshape((*shape, 1, 1)[:3], order="F"))
-    return Volume(
-        str(path), values, LPS_TO_RAS @ affine_lps, doubt=None if oriented else "its header has no orientation"
-    )
+    values = itk.array_from_image(image).T.reshape((*shape, 1, 1)[:3], order="F")
+    whole = dtype.kind != "f" and values.dtype.kind == "f"
+    return Volume(str(path), as_computable(values.astype(np.int64) if whole else values), affine_ras, doubt=doubt)
 
 
 def read_with_itk(path: Path, sparse: bool) -> Volume:
     if not path.is_file():
         raise Refusal(f"{path}: no such file. Check the path.")
+    if path.suffix != path.suffix.lower() and path.suffix.lower() in (".mha", ".mhd"):
+        raise Refusal(
+            f"{path}: ITK opens MetaImage only under a lower-case suffix. Rename it to end in {path.suffix.lower()}."
+        )
     try:
         return _read(path, sparse)
     except (RuntimeError, OSError, KeyError, ValueError):
@@ -79,3 +121,8 @@ def write_with_itk(path: Path, values: np.ndarray, like: Volume) -> None:
     image.SetOrigin(affine_lps[:3, 3].tolist())
     image.SetDirection(itk.matrix_from_array(np.ascontiguousarray(affine_lps[:3, :3] / spacing_mm)))
     itk.imwrite(image, path, compression=values.dtype == np.uint8, imageio=_image_io(path))
+    if like.doubt is not None:  # ITK always states an orientation, which would make a guess look like a fact.
+        stated = rb"(?m)^(TransformMatrix|AnatomicalOrientation) = .*\n"
+        content = path.read_bytes()
+        header = re.sub(stated, b"", content[:1024]).replace(b"space: left-posterior-superior", b"space dimension: 3")
+        path.write_bytes(header + content[1024:])

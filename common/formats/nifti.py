@@ -12,9 +12,12 @@ from isal import igzip
 from ..case import Volume
 from ..errors import Refusal, one_line
 from ..geometry import spacing_of
+from .files import NIBABEL_SUFFIXES, split_name
 from .volume import as_computable, check_affine, check_packing, check_size
 
-NIFTI_SUFFIXES = (".nii.gz", ".nii")
+_HEADERS = (nibabel.Nifti1Header, nibabel.Nifti2Header)
+_GZIP_START = b"\x1f\x8b"
+_QUATERNION_ROUNDING = -1e-4
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 
 
@@ -24,6 +27,7 @@ def _open(path: Path, mode: str) -> Any:
 
 def _geometry(header: Any) -> tuple[np.ndarray, str | None, list[str]]:
     """The affine in millimetres, any doubt about left and right, and warnings."""
+    header.quaternion_threshold = _QUATERNION_ROUNDING
     sform, qform = header.get_sform(coded=True)[0], header.get_qform(coded=True)[0]
     affine, doubt, warnings = sform if sform is not None else qform, None, []
     if affine is None:
@@ -43,9 +47,15 @@ def _geometry(header: Any) -> tuple[np.ndarray, str | None, list[str]]:
 
 def _read_header(path: Path) -> Any:
     """The header as stored: nibabel's loader would quietly turn a spacing of 0 into 1."""
+    with path.open("rb") as stream:
+        block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    if path.suffix.lower() != ".gz" and block.startswith(_GZIP_START):
+        raise Refusal(f"{path} is gzipped, though its name says not. Rename it to end in .nii.gz.")
+    if path.suffix.lower() == ".gz" and any(kind.may_contain_header(block) for kind in _HEADERS):
+        raise Refusal(f"{path} is not gzipped, though its name says so. Rename it to end in .nii.")
     with _open(path, "rb") as stream:
         block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
-    for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header):
+    for kind in _HEADERS:
         if kind.may_contain_header(block):
             header = kind(block[: kind.sizeof_hdr], check=False)
             stored_spacing = header["pixdim"][1 : 1 + min(header["dim"][0], 3)]
@@ -79,12 +89,29 @@ def _read_values(path: Path, header: Any, sparse: bool) -> np.ndarray:
     return as_computable(values)
 
 
+def _read_with_nibabel(path: Path) -> Volume:
+    image: Any = nibabel.load(path.absolute())
+    check_size(path, image.shape)
+    if math.prod(image.shape[3:]) > 1:
+        raise Refusal(f"{path} is 4D. Split it, and give one 3D volume a file.")
+    header = image.header if isinstance(image.header, nibabel.Nifti1Header) else None
+    doubt = "Analyze files state no orientation" if isinstance(image, nibabel.AnalyzeImage) else None
+    affine_ras, doubt, warnings = (image.affine, doubt, []) if header is None else _geometry(header)
+    check_affine(path, affine_ras)
+    values = np.asarray(image.dataobj).reshape((*image.shape, 1)[:3])
+    return Volume(
+        str(path), as_computable(values.astype(values.dtype.newbyteorder("="))), affine_ras, header, doubt, warnings
+    )
+
+
 def read_nifti(path: str | Path, frames: bool = False, sparse: bool = False) -> Volume:
     """Read one volume (X, Y, Z) or, with `frames`, a series (X, Y, Z, T). A mask or a label is `sparse`."""
     path = Path(path)
     if not path.is_file():
         raise Refusal(f"{path}: no such file. Check the path.")
     try:
+        if split_name(path)[1] in NIBABEL_SUFFIXES:
+            return _read_with_nibabel(path)
         header = _read_header(path)
         count = math.prod(header.get_data_shape()[3:])
         if count > 1 and not frames:
@@ -114,12 +141,16 @@ def write_nifti(path: Path, values: np.ndarray, like: Volume, description: str) 
             if key.startswith(("srow", "quatern", "qoffset", "qform", "sform", "pixdim", "xyzt", "dim_info")):
                 image.header[key] = source[key]
     else:
-        image = nibabel.Nifti1Image(values, like.affine_ras)
+        image = nibabel.Nifti1Image(values, like.affine_ras, dtype=values.dtype)
         image.set_qform(like.affine_ras, "scanner")
         image.set_sform(like.affine_ras, "scanner")
         if not np.allclose(image.get_qform(), like.affine_ras, atol=1e-3):
             image.set_qform(None)  # A qform cannot hold a shear.
+        if like.doubt is not None:
+            image.set_sform(None)
+            image.set_qform(None)
         image.header.set_xyzt_units("mm")
     image.header["descrip"] = description.encode()[:79]
     with _open(path, "wb") as stream:
-        image.to_stream(stream)
+        # With no affine of its own, nibabel leaves the header's transforms alone.
+        type(image)(image.dataobj, None, image.header).to_stream(stream)

@@ -68,3 +68,15 @@ def on_grid_of(reference: Volume, companion: Volume) -> Tensor:
             f"({reference.describe_grid()}). Resample it onto that grid."
         )
     return values
+
+
+def uncropped(reference: Volume, label: Volume) -> Volume:
+    """A `label` that was cropped to its extent, grown back to the grid of `reference`. Any other stays as it is."""
+    turn = Reorientation.to_ras(to_reference := np.linalg.inv(reference.affine_ras) @ label.affine_ras)
+    turned, values = turn.affine(to_reference, label.values.shape), turn.apply(torch.from_numpy(label.values))
+    start = turned[:3, 3].round().astype(int)
+    after = reference.values.shape - start - values.shape
+    aligned = np.abs(turned[:3, :3] - np.eye(3)) @ values.shape + np.abs(turned[:3, 3] - start) < 0.25
+    if label.doubt or not aligned.all() or min(*start, *after) < 0:
+        return label
+    return Volume(label.path, np.pad(values.numpy(), np.transpose([start, after])), reference.affine_ras)

@@ -1,16 +1,16 @@
 """What is known of an MRI acquisition, from options and from BIDS sidecars."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import Refusal
-from ..formats.sidecar import read_sidecar, sidecar_of
+from ..formats.sidecar import read_sidecar, sidecars_of
 from ..options import choice, number, numbers
-from .field_units import FIELD_UNITS, units_per_ppm
+from .field_units import FIELD_UNITS, PROTON_MHZ_PER_TESLA, units_per_ppm
 
-_LONGEST_ECHO_S = 0.2
+_LONGEST_ECHO_S, _NOMINAL = 0.2, 0.08
 _SPELLINGS = {"radian": "rad", "radians": "rad", "hertz": "Hz", "arbitrary": None}
 
 
@@ -47,16 +47,27 @@ class Acquisition:
         """Fill in what no option gave from the sidecar of `image`."""
         sidecar = read_sidecar(image)
         stated = (
-            sidecar.get("Units", sidecar.get("Unit")),
-            sidecar.get("MagneticFieldStrength"),
-            sidecar.get("EchoTime"),
-            sidecar.get("B0_dir"),
+            sidecar.get("units", sidecar.get("unit")),
+            sidecar.get("magneticfieldstrength"),
+            sidecar.get("echotime"),
+            sidecar.get("b0_dir", sidecar.get("b0_direction")),
         )
         given = (getattr(self, field.name) for field in fields(self))
         try:
-            return self.checked(*(theirs if ours is None else ours for ours, theirs in zip(given, stated, strict=True)))
+            known = self.checked(
+                *(theirs if ours is None else ours for ours, theirs in zip(given, stated, strict=True))
+            )
         except Refusal as refusal:
-            raise Refusal(f"{sidecar_of(image)}: {refusal} An option overrides the sidecar.") from None
+            raise Refusal(f"{sidecars_of(image)[-1]}: {refusal} An option overrides the sidecar.") from None
+        return known.tuned_to(sidecar.get("imagingfrequency"))
+
+    def tuned_to(self, frequency_mhz: object) -> "Acquisition":
+        """A magnet's stated strength is nominal, and Siemens's 3 T is 2.89. Its frequency tells the true one."""
+        if not isinstance(frequency_mhz, int | float):
+            return self
+        strength_t = frequency_mhz / PROTON_MHZ_PER_TESLA
+        agrees = abs(strength_t / self.field_strength - 1) < _NOMINAL if self.field_strength else 0.01 < strength_t < 25
+        return replace(self, field_strength=strength_t) if agrees else self
 
     def units_per_ppm(self, image: str | Path) -> float:
         unit = self.field_unit or "ppm"

@@ -1,59 +1,109 @@
-"""Removing the background field: V-SHARP (Wu et al. 2012; Schweser et al. 2011)."""
+"""Removing the background field by projection onto dipole fields (Liu et al. 2011)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..physics.dipole import from_spectrum, padded_shape, to_spectrum
+from ..filters.separable import gaussian, separable
+from ..physics.closed_form import closed_form_l2
+from ..physics.dipole import dipole_kernel, from_spectrum, padded_shape, to_spectrum
 
-_MARGIN = 24
+_MARGIN_MM, _NEAR_MM, _NEAR_WEIGHT = 8, 3.0, 0.2
+_FEWEST_STEPS, _STEPS, _LEAST_GAIN = 6, (30, 8), 0.015
+_COIL_DEGREE = 5
+_ROUGH_MAP_WEIGHTS, _FAINT_DEVIATIONS = (0.012, 0.006), 1.3
 
 
-def _ball(
-    shape: Sequence[int], spacing_mm: Sequence[float], radius_mm: float, device: torch.device
-) -> tuple[Tensor, float]:
-    """The spectrum of a mean that harmonic fields pass unchanged, and the least weight that it gives any voxel.
+def _shim_remover(mask: Tensor, spacing_mm: Sequence[float]) -> Callable[[Tensor], Tensor]:
+    """A function that takes off a field the harmonic polynomial of second order that fits it best within `mask`.
 
-    On a grid, a ball spreads unequally along axes of unequal spacing. Weight on the nearest neighbours evens that out.
+    A shim's error is such a field, and its sources would lie beyond the grid.
     """
-    x, y, z = (
-        torch.fft.fftfreq(n, 1 / (n * step), device=device) ** 2 for n, step in zip(shape, spacing_mm, strict=True)
-    )
-    squares = (x[:, None, None], y[:, None], z)
-    ball = (squares[0] + squares[1] + squares[2] <= radius_mm**2 * 1.001).float()
-    spreads = [float((ball * square).sum()) for square in squares]
-    wanted = max(*spreads, 2 * max(spacing_mm) ** 2)
-    for axis, (spread, step) in enumerate(zip(spreads, spacing_mm, strict=True)):
-        for side in (1, -1):
-            ball[tuple(side * (other == axis) for other in range(3))] += (wanted - spread) / (2 * step**2)
-    return to_spectrum(ball / ball.sum()).real, 1 / float(ball.sum())
+    position = mask.nonzero().float() * torch.tensor(spacing_mm)
+    x, y, z = ((position - position.mean(0)) / position.std(0).mean()).T
+    terms = torch.stack([torch.ones_like(x), x, y, z, x * y, x * z, y * z, x * x - y * y, 2 * z * z - x * x - y * y])
+    inverse = torch.linalg.pinv(terms @ terms.T, hermitian=True)
+
+    def remove(field: Tensor) -> Tensor:
+        inside = field[mask]
+        return torch.zeros_like(field).masked_scatter_(mask, inside - inverse @ (terms @ inside) @ terms)
+
+    return remove
 
 
-def vsharp(
-    total_field: Tensor, mask: Tensor, spacing_mm: Sequence[float], radius_mm: float = 4.0, threshold: float = 0.01
-) -> tuple[Tensor, Tensor]:
-    """The field (X, Y, Z) of the sources inside `mask`, and the mask, one voxel smaller, in which it holds.
+def _smooth_part(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function that fits a polynomial of degree `_COIL_DEGREE` to a volume, by least squares with this `weight`."""
+    count = _COIL_DEGREE + 1
+    bases = [np.polynomial.legendre.legvander(np.linspace(-1, 1, n), _COIL_DEGREE) for n in weight.shape]
+    products = [np.einsum("ni,nj->ijn", basis, basis).reshape(count**2, -1) for basis in bases]
+    gram = separable(weight.double(), products).view([count] * 6).permute(0, 2, 4, 1, 3, 5).reshape(count**3, -1)
+    used = torch.from_numpy(np.indices([count] * 3).sum(0).ravel() <= _COIL_DEGREE)
+    inverse = torch.linalg.pinv(gram * used * used[:, None], hermitian=True)
 
-    A background field equals its own mean over any ball in the brain. Each voxel takes the largest ball that fits, up
-    to `radius_mm`. The largest is then divided out again, wherever its response passes `threshold`.
-    That division is wrong for the rim, where smaller balls served, so the default radius is small.
+    def fit(volume: Tensor) -> Tensor:
+        moments = separable((volume * weight).double(), [basis.T for basis in bases]).flatten()
+        return separable((inverse @ moments).view([count] * 3), bases).float()
+
+    return fit
+
+
+def remove_background(
+    total_field: Tensor,
+    mask: Tensor,
+    trusted: Tensor,
+    spacing_mm: Sequence[float],
+    b0_direction: Sequence[float],
+    offset_axis: int | None = None,
+    coil_phase: bool = False,
+) -> Tensor:
+    """The field (X, Y, Z) in `mask` that no sources outside it explain, fitted where the field is `trusted`.
+
+    Sources just outside can also mimic the brain's own, so they are weighed down, the conjugate gradients are stopped
+    early, and a second round leaves alone what the strong sources in a rough map of the brain explain. Across any
+    `offset_axis`, each slice may have a constant of its own. With `coil_phase`, which a lone echo keeps, so may the
+    whole have a polynomial.
     """
-    size, finest = total_field.shape, min(spacing_mm)
-    shape = padded_shape(size, max(round(2 * radius_mm / finest), _MARGIN))
-    spectra = to_spectrum(
-        torch.stack([total_field - total_field[mask].mean(), torch.ones_like(total_field)]) * mask, shape
-    )
-    high_passed, covered = torch.zeros_like(total_field), torch.zeros_like(mask)
-    radii = [radius_mm]
-    while radii[-1] > finest:
-        radii.append(max(radii[-1] / 1.4, finest))
-    for radius in radii:
-        ball, least = _ball(shape, spacing_mm, radius, total_field.device)
-        if radius == radius_mm:
-            restoring = torch.where((1 - ball).abs() > threshold, 1 / (1 - ball), 0)
-        detail, outside = from_spectrum(spectra * (1 - ball), shape, size)
-        fits = mask & ~covered & (outside < least / 2)
-        high_passed = torch.where(fits, detail, high_passed)
-        covered |= fits
-    return from_spectrum(to_spectrum(high_passed, shape) * restoring, shape, size) * covered, covered
+    size, shape = mask.shape, padded_shape(mask.shape, round(_MARGIN_MM / min(spacing_mm)))
+    room = [side for whole, own in zip(shape[::-1], size[::-1], strict=True) for side in (0, whole - own)]
+    residual, inside, fitted = (nn.functional.pad(part.float(), room) for part in (total_field, mask, trusted))
+    prior = (1 - inside) * (1 - gaussian(inside, _NEAR_MM, spacing_mm) * 4).clamp(min=_NEAR_WEIGHT).square()
+    kernel = dipole_kernel(shape, spacing_mm, b0_direction, mask.device)
+
+    def field_of(sources: Tensor) -> Tensor:
+        return from_spectrum(to_spectrum(sources).mul_(kernel), shape)
+
+    smooth_part = _smooth_part(fitted) if coil_phase else None
+    without_shim = _shim_remover(inside > 0, spacing_mm)
+
+    def levelled(field: Tensor) -> Tensor:
+        field = field if smooth_part is None else field - smooth_part(field)
+        if offset_axis is None:
+            return field
+        within = [axis for axis in range(3) if axis != offset_axis]
+        return field - (field * fitted).sum(within, keepdim=True) / fitted.sum(within, keepdim=True).clamp(min=1)
+
+    def unexplained(field: Tensor, steps: int) -> Tensor:
+        field, direction, earlier = levelled(without_shim(field)), torch.zeros_like(field), 1.0
+        for step in range(1, steps + 1):
+            gradient = field_of(field * fitted)
+            preferred = gradient * prior
+            slope = float(preferred.flatten() @ gradient.flatten())
+            if not slope > 0:
+                break
+            direction, earlier = preferred.add_(direction, alpha=slope / earlier), slope
+            change = levelled(field_of(direction))
+            length = slope / float((change * fitted).flatten() @ change.flatten())
+            field.sub_(change, alpha=length)
+            if step >= _FEWEST_STEPS and length * slope < _LEAST_GAIN * float(
+                (field * fitted).flatten() @ field.flatten()
+            ):
+                break
+        return field
+
+    residual = unexplained(residual, _STEPS[0])
+    rough = closed_form_l2(residual * inside, spacing_mm, b0_direction, [_ROUGH_MAP_WEIGHTS])[0] * inside
+    faint = (_FAINT_DEVIATIONS * rough[inside > 0].std()).clamp(min=1e-6)
+    own = field_of(rough * (1 - 1 / (1 + (rough / faint) ** 4)))
+    return (own + unexplained(residual - own, _STEPS[1]))[: size[0], : size[1], : size[2]] * mask

@@ -1,18 +1,32 @@
-"""A brain mask from a gradient-echo scan's own magnitude and phase. Masks are boolean (X, Y, Z)."""
-
-from collections.abc import Sequence
+"""Brain extraction from a magnitude image of any contrast, by a small U-Net. Masks are boolean (X, Y, Z)."""
 
 import numpy as np
 import torch
+from monai.networks.nets import DynUNet
 from scipy import ndimage
-from skimage.filters import threshold_otsu
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..filters.separable import gaussian, gaussian_within
+from ..filters.masks import filled
+from ..filters.resampling import WorkingGrid
+from ..filters.separable import gaussian
 
-_BRIDGE_MM = 3.0
-_SIGNAL_SHARE = 0.55
-GOOD_PHASE = 0.5
+VOXEL_MM = (4.0, 4.0, 4.0)
+_STRIDE, _SHORTEST = 8, 32
+_SHADING_MM = 14.0
+
+
+class BrainNet(DynUNet):
+    """Maps `levelled` magnitudes at `VOXEL_MM`, upright, to the brain's logits. Each side is a multiple of 8."""
+
+    def __init__(self) -> None:
+        super().__init__(3, 2, 1, [3] * 4, [1, 2, 2, 2], [2] * 3, filters=[16, 32, 48, 64], norm_name="batch")
+
+
+def levelled(magnitude: Tensor) -> Tensor:
+    """`magnitude` (X, Y, Z) against the whole head's level, and against the level nearby, which has no coil shading."""
+    relative = magnitude * (magnitude.sum() / magnitude.square().sum().clamp(min=1e-30))
+    mean, power = gaussian(torch.stack([relative, relative.square()]), _SHADING_MM, VOXEL_MM)
+    return torch.stack([relative, relative / (power / mean.clamp(min=1e-6) + 0.1)]).clamp(max=3)
 
 
 def largest_piece(mask: Tensor) -> Tensor:
@@ -20,23 +34,17 @@ def largest_piece(mask: Tensor) -> Tensor:
     pieces, count = ndimage.label(mask.numpy())
     if not count:
         return mask
-    piece = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
-    outside = ndimage.label(np.pad(~piece, 1, constant_values=True))[0]
-    return torch.from_numpy(outside[1:-1, 1:-1, 1:-1] != outside[0, 0, 0])
+    return filled(torch.from_numpy(pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()))
 
 
-def brain_mask(magnitude: Tensor, spacing_mm: Sequence[float]) -> Tensor:
-    """The largest body of signal that is left when bridges across the dark skull, to the scalp or eyes, are cut."""
-    smooth = gaussian(magnitude, 0.8, spacing_mm)
-    sample = smooth[::2, ::2, ::2].numpy()
-    head = smooth > 0.7 * float(threshold_otsu(np.minimum(sample, np.percentile(sample, 99))))
-    # Against the level nearby, since the coils' sensitivity varies across a head.
-    signal = head & (smooth > _SIGNAL_SHARE * gaussian_within(smooth, head, 15, spacing_mm))
-    core = largest_piece(gaussian(signal.float(), _BRIDGE_MM, spacing_mm) > 0.93)
-    near = gaussian(core.float(), _BRIDGE_MM, spacing_mm) > 0.025
-    return largest_piece(gaussian((signal & near | core).float(), 1.0, spacing_mm) > 0.5)
-
-
-def with_good_phase(mask: Tensor, quality: Tensor) -> Tensor:
-    """`mask` less the unreliable phase at its surface. Such phase within it, as in a bleed or a vein, stays."""
-    return largest_piece(mask & (quality > GOOD_PHASE)) & mask
+@torch.no_grad()
+def brain_mask(network: BrainNet, magnitude: Tensor, affine_ras: np.ndarray) -> Tensor:
+    grid = WorkingGrid(magnitude.shape, affine_ras, VOXEL_MM)
+    seen = grid.resample(magnitude / magnitude.mean(), (0, 100))
+    room = [max(-length % _STRIDE, _SHORTEST - length) for length in seen.shape]
+    padded = nn.functional.pad(seen, [side for n in room[::-1] for side in (n // 2, n - n // 2)])
+    logits = network(levelled(padded)[None].contiguous(memory_format=torch.channels_last_3d))[0, 0]
+    share = logits[*(slice(n // 2, n // 2 + length) for n, length in zip(room, seen.shape, strict=True))].sigmoid()
+    found = share > 0.5
+    brain = largest_piece(found)
+    return grid.positive_part(torch.where(brain == found, share, brain.float()) - 0.5)[0].bool()

@@ -10,17 +10,21 @@ from torch import Tensor
 
 from ..case import Volume
 from ..errors import Refusal
-from ..formats.files import split_name
-from ..formats.nifti import NIFTI_SUFFIXES, read_nifti
+from ..filters.masks import box_around
+from ..formats.files import NIFTI_SUFFIXES, split_name
+from ..formats.nifti import read_nifti
 from ..formats.volume import on_grid_of
-from ..geometry import shear_of
+from ..geometry import shear_of, spacing_of
 from .acquisition import Acquisition
 
+_SCANNER = 1  # NIfTI's code for its coordinates
 FEWEST_SLICES = 8
 LARGEST_BRAIN = 1 << 27  # voxels in its box: 512^3
 # A brain at 3 T has a median |field| near 0.005 ppm and a 99.9th percentile near 0.06 ppm. A wrong unit moves both
 # by a factor of 20 or more.
 _LARGEST_MEDIAN_PPM, _LARGEST_USUAL_MEDIAN_PPM, _SMALLEST_PEAK_PPM = 0.06, 0.025, 0.004
+# Radians at a short echo are only three times ppm, so a field without a unit is held to narrower limits.
+_BRAINS_MEDIAN_PPM, _BRAINS_PEAK_PPM = 0.012, 0.012
 
 
 def read_mri(path: str | Path | Volume, frames: bool = False, sparse: bool = False) -> Volume:
@@ -68,13 +72,17 @@ def b0_along_axes(field: Volume, acquisition: Acquisition) -> tuple[float, ...]:
         )
     if acquisition.b0_direction is not None:
         return acquisition.b0_direction
+    # Registration rewrites the sform, and leaves the scanner's coordinates in the qform.
+    if field.header is not None and field.header["sform_code"] != _SCANNER == field.header["qform_code"]:
+        qform = field.header.get_qform()
+        return tuple((qform[2, :3] / spacing_of(qform)).tolist())
     if field.doubt is not None:
         raise Refusal(f"{field.path}: {field.doubt}, so the direction of B0 is unknown. Give --b0_direction, as 0,0,1.")
     return tuple((field.affine_ras[2, :3] / field.spacing_mm).tolist())
 
 
 def check_extent(field: Volume, mask: Tensor) -> None:
-    extent = [int(mask.any(dim=others).sum()) for others in ((1, 2), (0, 2), (0, 1))]
+    extent = [side.stop - side.start for side in box_around(mask)]
     if min(extent) < FEWEST_SLICES:
         raise Refusal(
             f"{field.path}: the brain spans {'x'.join(map(str, extent))} voxels. Dipole inversion needs a 3D volume of "
@@ -121,6 +129,8 @@ def to_ppm(field: Volume, mask: Tensor, acquisition: Acquisition) -> Tensor:
         )
     if peak_ppm < _SMALLEST_PEAK_PPM:
         raise Refusal(f"{field.path} is too small for a tissue field: {read_as}. Check --field_unit and --echo_times.")
+    if acquisition.field_unit is None and (median_ppm > _BRAINS_MEDIAN_PPM or peak_ppm < _BRAINS_PEAK_PPM):
+        raise Refusal(f"{field.path} states no unit, and its size is unlike a brain's: {read_as}. Give --field_unit.")
     if median_ppm > _LARGEST_USUAL_MEDIAN_PPM:
         field.warnings.append(f"The field is unusually large: {read_as}. Check its unit and its background removal.")
     return torch.where(mask, field_ppm - offset_ppm, 0)

@@ -1,43 +1,45 @@
 """What follows a dipole inversion: matching the map to its field, referencing it, and scoring it."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
-
 import numpy as np
 import torch
 from monai.transforms import MapTransform
 
-from ..case import Untyped, copy_untyped, placed, plain
+from ..case import copy_case, placed, plain
 from ..geometry import spacing_of
 from ..physics.closed_form import closed_form_l2, match_field
 from ..transforms.dipole_field import b0_direction_of
+from .case import QsmCase
 from .scores import demeaned, score_susceptibility
 
 
 class MatchFieldd(MapTransform):
-    """Corrects each map by the case's `field`. A network that learnt from patches is least sure of what is broad."""
+    """Corrects a network's map by the case's `field`. One that learnt from patches is least sure of what is broad."""
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
-        case, field = dict(data), data["field"]
-        for key in self.key_iterator(case):
-            chi_ppm = demeaned(plain(case[key]).cpu(), plain(case["mask"]))
-            case[key] = match_field(
-                chi_ppm[0], plain(field)[0], spacing_of(field.affine), b0_direction_of(case, field)
-            )[None]
+    def __init__(self) -> None:
+        super().__init__("pred")
+
+    def __call__(self, data: QsmCase) -> QsmCase:
+        case, field = copy_case(data), data["field"]
+        if case["learnt"]:
+            chi_ppm = demeaned(plain(case["pred"]).cpu(), plain(case["mask"]))[0]
+            geometry = spacing_of(field.affine), b0_direction_of(case, field)
+            case["pred"] = match_field(chi_ppm, plain(field)[0], *geometry)[None]
         return case
 
 
 class ReferenceSusceptibilityd(MapTransform):
-    """Zeroes each map outside `mask`, and makes its mean zero over `reference`, or else over the mask."""
+    """Zeroes the map outside `mask`, and makes its mean zero over `reference`, or else over the mask."""
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
-        case = copy_untyped(data)
-        mask, reference = plain(case["mask"]), plain(case["reference" if "reference" in case else "mask"])
-        for key in self.key_iterator(case):
-            chi_ppm = plain(case[key]).cpu()
-            chi_ppm = torch.where(mask, chi_ppm - chi_ppm[reference].mean(), 0)
-            case[key] = placed(chi_ppm, case["mask"].affine, like=case["mask"])
-            case["measurements"]["chi_sd_ppm"] = float(chi_ppm[mask].std())
+    def __init__(self) -> None:
+        super().__init__("pred")
+
+    def __call__(self, data: QsmCase) -> QsmCase:
+        case = copy_case(data)
+        mask, reference = plain(case["mask"]), plain(case.get("reference", case["mask"]))
+        chi_ppm = plain(case["pred"]).cpu()
+        chi_ppm = torch.where(mask, chi_ppm - chi_ppm[reference].mean(), 0)
+        case["pred"] = placed(chi_ppm, case["mask"].affine, like=case["mask"])
+        case["measurements"]["chi_sd_ppm"] = float(chi_ppm[mask].std())
         case["measurements"]["mask_volume_ml"] = float(mask.sum() * case["mask"].affine.det().abs() / 1000)
         return case
 
@@ -48,8 +50,8 @@ class DescribeSusceptibilityd(MapTransform):
     def __init__(self) -> None:
         super().__init__("pred")
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
-        case = copy_untyped(data)
+    def __call__(self, data: QsmCase) -> QsmCase:
+        case = copy_case(data)
         mask = plain(case["mask"])
         chi_ppm = plain(case["pred"])[mask].numpy()
         # A linear inversion, since the network has learnt to expect positive sources.
@@ -78,11 +80,11 @@ class ScoreSusceptibilityd(MapTransform):
     def __init__(self) -> None:
         super().__init__("pred")
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
-        case = copy_untyped(data)
+    def __call__(self, data: QsmCase) -> QsmCase:
+        case = copy_case(data)
         if "label" in case:
             # Room for the filters, which would otherwise mirror the brain at the edge of its box.
-            keys = [key for key in ("pred", "label", "mask", "regions") if key in case]
-            volumes = [torch.nn.functional.pad(plain(case[key])[0], [8] * 6) for key in keys]
+            parts = case["pred"], case["label"], case["mask"], case.get("regions")
+            volumes = [torch.nn.functional.pad(plain(part)[0], [8] * 6) for part in parts if part is not None]
             case["measurements"] |= score_susceptibility(*volumes)
         return case

@@ -8,8 +8,9 @@ import torch
 from skimage.restoration import unwrap_phase
 from torch import Tensor
 
-from ..filters.separable import gaussian, gaussian_within
+from ..filters.separable import broad_mean, gaussian, gaussian_within
 
+GOOD_PHASE = 0.5
 _DRIFT_SCALE_MM = 8.0
 _UNPREDICTED_SHARE = 0.02
 _GUIDING_LEAD = (0.2, 0.8)
@@ -36,11 +37,13 @@ def unwrap(phase: Tensor, mask: Tensor) -> Tensor:
 
 def fit_line(phases: Tensor, times: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The slope and the intercept, voxel by voxel, of the weighted least-squares line through two or more echoes."""
-    times, total = times.view(-1, 1, 1, 1), weights.sum(0)
-    mean_time, mean_phase = (weights * times).sum(0) / total, (weights * phases).sum(0) / total
-    levers = weights * (times - mean_time)
-    slope = (levers * (phases - mean_phase)).sum(0) / (levers * (times - mean_time)).sum(0)
-    return slope, mean_phase - slope * mean_time
+    offsets = times - times.mean()
+    powers, shape = torch.stack([torch.ones_like(offsets), offsets, offsets.square()]), phases.shape[1:]
+    total, first, second = powers @ weights.flatten(1)
+    mean_phase, moment = powers[:2] @ (weights * phases).flatten(1) / total
+    mean_offset = first / total
+    slope = (moment - mean_offset * mean_phase) / (second / total - mean_offset.square())
+    return slope.view(shape), (mean_phase - slope * (mean_offset + times.mean())).view(shape)
 
 
 def _weights(magnitudes: Tensor) -> Tensor:
@@ -88,7 +91,7 @@ def unwrap_echoes(phases: Tensor, magnitudes: Tensor, echo_times_s: Sequence[flo
         miss = wrapped(phases[echo] - phases[0] - predicted)
         # A bipolar readout gives odd and even echoes different ramps, which no line through time predicts.
         if (miss[mask].abs() > math.pi / 2).float().mean() > _UNPREDICTED_SHARE:
-            bias = unwrap(_smooth_phase(miss, mask, 3.0, (1, 1, 1)), mask)
+            bias = unwrap(smooth_phase(miss, mask, 3.0, (1, 1, 1)), mask)
             miss = bias + wrapped(miss - bias)
         unwrapped[echo] = (predicted + miss) * mask
     return unwrapped
@@ -98,7 +101,7 @@ def _smooth_phasor(phase: Tensor, mask: Tensor, sigma_mm: float, spacing_mm: Seq
     return gaussian_within(torch.stack([phase.sin(), phase.cos()]), mask, sigma_mm, spacing_mm)
 
 
-def _smooth_phase(phase: Tensor, mask: Tensor, sigma_mm: float, spacing_mm: Sequence[float]) -> Tensor:
+def smooth_phase(phase: Tensor, mask: Tensor, sigma_mm: float, spacing_mm: Sequence[float]) -> Tensor:
     return torch.atan2(*_smooth_phasor(phase, mask, sigma_mm, spacing_mm))
 
 
@@ -116,7 +119,7 @@ def fit_frequency(
         # A smooth departure from the line would meet weights that vary with the tissue, and print it into the map.
         slope, intercept = fit_line(unwrapped, times, torch.ones_like(times).view(-1, 1, 1, 1))
         departure = unwrapped - slope * times.view(-1, 1, 1, 1) - intercept
-        unwrapped = unwrapped - gaussian_within(departure, mask, _DRIFT_SCALE_MM, spacing_mm)
+        unwrapped = unwrapped - broad_mean(departure, mask, _DRIFT_SCALE_MM, spacing_mm)
     return fit_line(unwrapped, times, _weights(magnitudes))[0] * mask
 
 
@@ -126,7 +129,7 @@ def phase_quality(phase: Tensor) -> Tensor:
     return gaussian(torch.stack([bend.cos() for bend in bends]).mean(0), 0.7, (1, 1, 1))
 
 
-def broad_share(phase: Tensor, mask: Tensor, spacing_mm: Sequence[float]) -> float:
-    """The spread of `phase` after an 8 mm blur, as a share of its own. High-pass filtering leaves next to none."""
-    centred = wrapped(phase - torch.atan2(phase[mask].sin().mean(), phase[mask].cos().mean()))
-    return float(_smooth_phase(centred, mask, 8.0, spacing_mm)[mask].std() / centred[mask].std())
+def relaxation_rate(magnitudes: Tensor, echo_times_s: Sequence[float]) -> Tensor:
+    """R2* in 1/s: the slope of the log of two or more magnitudes, each weighed by its signal."""
+    logs = magnitudes.clamp(min=1e-6 * float(magnitudes.max())).log()
+    return -fit_line(logs, magnitudes.new_tensor(echo_times_s), _weights(magnitudes))[0]

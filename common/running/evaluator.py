@@ -1,7 +1,7 @@
 """Taking whole cases through a bundle, one at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from ignite.engine import Engine, Events
@@ -9,10 +9,9 @@ from monai.data import Dataset
 from monai.engines import Evaluator
 from torch import Tensor, nn
 
-from ..case import Untyped, mean_measurements
+from ..case import Case, copy_case, mean_measurements
 from .fusion import fused
 from .hardware import choose_device, choose_precision
-from .heap import reusing_memory
 
 
 class CaseEvaluator(Evaluator):
@@ -41,16 +40,16 @@ class CaseEvaluator(Evaluator):
 
     def infer(self, image: Tensor) -> Tensor:
         with self.mode(self.network):
-            network = fused(self.network, self.state.device, self.precision)
+            network = fused(self.network, self.state.device)
             return self.inferer(image[None].to(self.state.device), network)[0].cpu()
 
-    @reusing_memory()
-    def predict(self, index: int) -> Untyped:
-        case = dict(self.dataset[index])
-        case["pred"] = self.infer(case["image"])
+    def predict(self, index: int) -> Case:
+        case = copy_case(cast(Case, self.dataset[index]))
+        if "pred" not in case:  # A classical method needs no network.
+            case["pred"] = self.infer(case["image"])
         if not case["pred"].sum().isfinite():
             raise ArithmeticError("the network gave NaN or infinite values")
-        return dict(self.postprocessing(case))
+        return self.postprocessing(case)
 
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
         self._measurements.append(self.predict(batchdata)["measurements"])

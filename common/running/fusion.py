@@ -10,29 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from .hardware import has_bfloat16
-
 _BLOCK = 4
-
-
-class _Activated(nn.Module):
-    """A convolution and its ReLU in one call of oneDNN, through the operator that `torch.compile` emits."""
-
-    def __init__(self, convolution: nn.Conv2d | nn.Conv3d, activation: nn.ReLU | nn.LeakyReLU) -> None:
-        super().__init__()
-        self.convolution = convolution
-        self.activation = (
-            ("leaky_relu", [activation.negative_slope]) if isinstance(activation, nn.LeakyReLU) else ("relu", [])
-        )
-
-    def forward(self, features: Tensor) -> Tensor:
-        layer = self.convolution
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else features.dtype
-        tensors = (None if tensor is None else tensor.to(dtype) for tensor in (features, layer.weight, layer.bias))
-        activated: Tensor = torch.ops.mkldnn._convolution_pointwise(
-            *tensors, layer.padding, layer.stride, layer.dilation, layer.groups, *self.activation, ""
-        )
-        return activated
 
 
 class _Blocked(nn.Module):
@@ -56,28 +34,20 @@ class _Blocked(nn.Module):
         return nn.functional.pixel_shuffle(blocks, _BLOCK)[:, :, :x, :y]
 
 
-def _is_plain(layer: nn.Module, *kinds: type) -> bool:
-    return type(layer) in kinds and layer.padding_mode == "zeros" and isinstance(layer.padding, tuple)
-
-
 def _suits_blocks(layer: Any) -> bool:
     return (
-        _is_plain(layer, nn.Conv2d, nn.ConvTranspose2d)
+        type(layer) in (nn.Conv2d, nn.ConvTranspose2d)
+        and layer.padding_mode == "zeros"
         and (layer.out_channels, layer.kernel_size) == (1, (3, 3))
         and layer.stride == layer.padding == layer.dilation == (1, 1)
     )
 
 
-def _merge_neighbours(layers: Any) -> None:
-    at = 0
-    while at < len(layers) - 1:
-        plain, following = _is_plain(layers[at], nn.Conv2d, nn.Conv3d), layers[at + 1]
-        if plain and isinstance(following, nn.BatchNorm2d | nn.BatchNorm3d) and following.track_running_stats:
-            layers[at] = fuse_conv_bn_eval(layers[at], layers.pop(at + 1))
-        elif plain and isinstance(following, nn.ReLU | nn.LeakyReLU):
-            layers[at] = _Activated(layers[at], layers.pop(at + 1))
-        else:
-            at += 1
+def _fold_batch_norms(layers: Any) -> None:
+    for at in reversed(range(1, len(layers))):
+        norm = isinstance(layers[at], nn.BatchNorm2d | nn.BatchNorm3d) and layers[at].track_running_stats
+        if norm and type(layers[at - 1]) in (nn.Conv2d, nn.Conv3d):
+            layers[at - 1] = fuse_conv_bn_eval(layers[at - 1], layers.pop(at))
 
 
 def _rearrange(module: nn.Module) -> None:
@@ -87,14 +57,13 @@ def _rearrange(module: nn.Module) -> None:
         else:
             _rearrange(child)
     if type(module) is nn.Sequential:
-        _merge_neighbours(module)
+        _fold_batch_norms(module)
 
 
 @torch.no_grad()
-def fused(network: nn.Module, device: torch.device, precision: str) -> nn.Module:
+def fused(network: nn.Module, device: torch.device) -> nn.Module:
     """A copy of `network`, in evaluation mode, for calls without gradients; or itself, where none is faster."""
-    emulated = precision == "bfloat16" and not has_bfloat16(device)
-    if device.type != "cpu" or emulated or not torch.backends.mkldnn.is_available():
+    if device.type != "cpu":
         return network
     twin = copy.deepcopy(network)
     _rearrange(twin)

@@ -39,6 +39,10 @@ def choose_precision(precision: object, device: torch.device) -> str:
     chosen = choice("precision", precision, PRECISIONS)
     if chosen == "auto":
         return "bfloat16" if has_bfloat16(device) else "float32"
+    if chosen == "bfloat16" and not has_bfloat16(device):
+        raise Refusal(
+            f"--precision is bfloat16, which this {device.type} lacks, so it would crawl; give auto or float32."
+        )
     return chosen
 
 

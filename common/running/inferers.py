@@ -1,5 +1,6 @@
 """Inferers: how a network is called, in what precision and on what pieces."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ class SlabInferer(AutocastInferer):
     Args:
         precision, mirrors: as for `AutocastInferer`.
         voxels: the most that a slab should hold.
-        halo: the context on each side of a slab, which is thrown away. A multiple of the network's stride.
+        halo: the context on each side of a slab, which is thrown away. It is rounded up to the network's `stride`.
     """
 
     def __init__(
@@ -55,11 +56,15 @@ class SlabInferer(AutocastInferer):
 
     def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
         length = inputs.shape[2]
-        fitting = self.voxels // (inputs.shape[3] * inputs.shape[4])
-        step = length if fitting >= length else max(fitting // self.halo - 2, 1) * self.halo
+        fitting, stride = self.voxels // (inputs.shape[3] * inputs.shape[4]), getattr(network, "stride", 1)
+        # A slab must meet the pooling grid as the whole volume would, so the halo and the step are whole strides.
+        unit = stride if isinstance(stride, int) else 1
+        halo = math.ceil(self.halo / unit) * unit
+        count = 1 if fitting >= length else math.ceil((length - 2 * halo) / max(fitting - 2 * halo, halo))
+        step = math.ceil(length / max(count, 1) / unit) * unit
         slabs = []
         for start in range(0, length, step):
-            first = max(start - self.halo, 0)
-            slab = super().__call__(inputs[:, :, first : start + step + self.halo], network, *args, **kwargs)
+            first = max(start - halo, 0)
+            slab = super().__call__(inputs[:, :, first : start + step + halo], network, *args, **kwargs)
             slabs.append(slab[:, :, start - first : start - first + step])
         return torch.cat(slabs, dim=2)

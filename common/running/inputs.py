@@ -1,57 +1,73 @@
-"""What the runner needs to know of a case before it is loaded.
-
-A finder describes a case by a dictionary. `image` is a path, or something with a `path` and `files`; other file keys
-may follow, and:
-
-- `name`: its place under the output folder, by default the file's name;
-- `sidecars`: further files that decide the result;
-- `problem`: a `Refusal`, if finding it already showed that it cannot be done;
-- `phantom`: a seed, in place of any file.
-"""
+"""What the runner needs to know of a case before it is loaded."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import Refusal
+from ..case import FileSet, Listing, path_of
 from ..formats.files import FILE_KEYS, split_name, walk
+from .ledger import Stamp, place_from
+
+_DECIDING_NOTHING = (*FILE_KEYS, "sidecars", "name", "patient", "problem", "warnings")
 
 
-def file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-    except OSError as error:
-        raise Refusal(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+def _files_of(source: Any) -> list[Path]:
+    parts = source.files if isinstance(source, FileSet) else [Path(source)]
+    return [file for part in parts for file in (walk(part) if part.is_dir() else [part])]
 
 
 @dataclass
 class CaseInput:
-    """`shown` is what the report calls it, and `source` tells it from every other input on this machine."""
+    listing: Listing
 
-    shown: str
-    name: str
-    source: str
-    files: list[Path]
-    _digest: str | None = None
+    @property
+    def path(self) -> Path | None:
+        return path_of(self.listing["image"]) if "image" in self.listing else None
 
-    @classmethod
-    def of(cls, case: Mapping[str, Any]) -> "CaseInput":
-        if "phantom" in case:
-            name = case.get("name", "phantom")
-            return cls(name, name, f"{name} {case['phantom']}", [])
-        image = case["image"]
-        path = Path(getattr(image, "path", image))
-        given = [case[key] for key in FILE_KEYS if case.get(key) is not None] + list(case.get("sidecars", ()))
-        files = [Path(file) for part in given for file in getattr(part, "files", [part])]
-        files = [file for part in files for file in (walk(part) if part.is_dir() else [part])]
-        source = f"{path.resolve()}{getattr(image, 'identity', '')}"
-        return cls(str(path), case.get("name") or split_name(path)[0], source, files)
+    @property
+    def name(self) -> str:
+        return self.listing.get("name") or (split_name(self.path)[0] if self.path else "phantom")
 
-    def content_digest(self) -> str:
-        if self._digest is None:
-            parts = [file_digest(file) for file in self.files] or [self.source]
-            self._digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()
-        return self._digest
+    @property
+    def shown(self) -> str:
+        """What the report calls it."""
+        return str(self.path or self.name)
+
+    @property
+    def identity(self) -> str:
+        """What tells it from other scans at its path."""
+        return getattr(self.listing["image"], "identity", "") if self.path else f"{self.name} {self.listing['phantom']}"
+
+    def source(self, output_dir: Path) -> str:
+        """What tells it from every other input of `output_dir`."""
+        return (place_from(output_dir, self.path) if self.path else "") + self.identity
+
+    @cached_property
+    def roles(self) -> list[tuple[str, Path]]:
+        """Each file that decides the result, after the key that it comes under."""
+        listing: Mapping[str, Any] = self.listing
+        if "problem" in listing:
+            return []
+        given = [(key, listing[key]) for key in FILE_KEYS if listing.get(key) is not None]
+        given += [("sidecars", sidecar) for sidecar in listing.get("sidecars", ())]
+        return [(key, file) for key, source in given for file in _files_of(source)]
+
+    @cached_property
+    def stamps(self) -> dict[Path, Stamp]:
+        return {file: Stamp.of(file) for _, file in self.roles}
+
+    @cached_property
+    def content(self) -> str:
+        """A digest of its files' bytes, their roles, and whatever a datalist says of it. No path is part of it."""
+        facts = sorted((key, value) for key, value in self.listing.items() if key not in _DECIDING_NOTHING)
+        parts = [(role, self.stamps[file].sha256) for role, file in self.roles]
+        return hashlib.sha256(repr([parts, facts]).encode()).hexdigest()
+
+    def protected(self) -> list[Path]:
+        """What must never be written for its sake."""
+        files = [file for _, file in self.roles] or list(filter(None, [self.path]))
+        return [Path(os.path.realpath(file)) for file in files]

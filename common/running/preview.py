@@ -11,10 +11,12 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import binary_erosion
 from torch import Tensor
 
+from ..filters.masks import box_around
 from ..geometry import Reorientation, spacing_of
 
 _PANEL, _CAPTION = 512, 24
-_OUTLINE_RGB = (255, 140, 0)
+OUTLINES_RGB = ((255, 140, 0), (0, 230, 255))
+_MARK_RGB = (255, 230, 0)
 _PLANES = {"axial": 2, "coronal": 1, "sagittal": 0}
 
 
@@ -26,7 +28,8 @@ class Panel:
     values: Tensor
     spacing_mm: Sequence[float]
     window: tuple[float, float]
-    outline: Tensor | None = None
+    outlines: Sequence[Tensor] = ()
+    sides: str = ""  # what lies at the picture's left and right, such as RL
 
 
 def three_planes(
@@ -35,7 +38,7 @@ def three_planes(
     centre: Sequence[int],
     caption: str,
     window: tuple[float, float],
-    outline: Tensor | None = None,
+    outlines: Sequence[Tensor] = (),
 ) -> list[Panel]:
     """The axial, coronal and sagittal planes of `volume` (X, Y, Z) through the voxel `centre`."""
     turn, spacing_mm = Reorientation.to_ras(affine_ras), spacing_of(affine_ras)
@@ -49,7 +52,8 @@ def three_planes(
             cut(volume, axis),
             [spacing_mm[turn.order[other]] for other in range(3) if other != axis],
             window,
-            None if outline is None else cut(outline, axis),
+            [cut(outline, axis) for outline in outlines],
+            "RL" if axis else "AP",
         )
         for plane, axis in _PLANES.items()
     ]
@@ -57,8 +61,8 @@ def three_planes(
 
 def centre_of(mask: Tensor) -> list[int]:
     """The middle of the box around `mask`, or of the volume if it is empty."""
-    spans = [mask.amax(dim=others).nonzero() for others in ((1, 2), (0, 2), (0, 1))]
-    return [int(span[0] + span[-1]) // 2 if len(span) else n // 2 for span, n in zip(spans, mask.shape, strict=True)]
+    box = box_around(mask != 0)
+    return [(side.start + side.stop - 1) // 2 if side.stop else n // 2 for side, n in zip(box, mask.shape, strict=True)]
 
 
 def _render(panel: Panel) -> Image.Image:
@@ -71,21 +75,26 @@ def _render(panel: Panel) -> Image.Image:
 
     low, high = panel.window
     picture = resized((panel.values.float() - low) / (high - low)).convert("RGB")
-    if panel.outline is not None:
-        inside = np.asarray(resized(panel.outline.float())) > 127
-        picture.paste(_OUTLINE_RGB, mask=Image.fromarray(inside & ~binary_erosion(inside, iterations=2)))
+    for outline, colour in zip(panel.outlines, OUTLINES_RGB, strict=False):
+        inside = np.asarray(resized(outline.float())) > 127
+        picture.paste(colour, mask=Image.fromarray(inside & ~binary_erosion(inside, iterations=2)))
     return picture
 
 
-def write_preview(path: Path, rows: Sequence[Sequence[Panel]]) -> None:
-    sheet = Image.new("RGB", (_PANEL * len(rows[0]), (_PANEL + _CAPTION) * len(rows)))
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+def write_preview(path: Path, rows: Sequence[Sequence[Panel]], title: str = "") -> None:
+    heading = 2 * _CAPTION * bool(title)
+    sheet = Image.new("RGB", (_PANEL * len(rows[0]), heading + (_PANEL + _CAPTION) * len(rows)))
+    pen, font, large = ImageDraw.Draw(sheet), ImageFont.load_default(15), ImageFont.load_default(24)
+    pen.text((12, _CAPTION), " ".join(title.split()).encode(errors="replace").decode(), "white", large, anchor="lm")
     for row, panels in enumerate(rows):
         for column, panel in enumerate(panels):
-            picture, left, top = _render(panel), column * _PANEL, row * (_PANEL + _CAPTION)
+            picture, left, top = _render(panel), column * _PANEL, heading + row * (_PANEL + _CAPTION)
             sheet.paste(
                 picture, (left + (_PANEL - picture.width) // 2, top + _CAPTION + (_PANEL - picture.height) // 2)
             )
             caption = f"{panel.caption} [{panel.window[0]:g}, {panel.window[1]:g}]"
             pen.text((left + _PANEL / 2, top + _CAPTION / 2), caption, "white", font, anchor="mm")
+            for side, across in zip(panel.sides, (14, _PANEL - 14), strict=False):
+                at = left + across, top + _CAPTION + _PANEL / 2
+                pen.text(at, side, _MARK_RGB, large, anchor="mm", stroke_width=2, stroke_fill="black")
     sheet.save(path, compress_level=1)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
+from ..console import from_command_line
 from ..errors import Refusal
 from ..ranks import from_every_rank, rank, rank_count
 from .output_folder import OutputFolder
-from .workflow import from_command_line
 
 _T = TypeVar("_T")
 
@@ -23,11 +23,6 @@ class Workers:
 
     def gather(self, value: _T) -> list[_T]:
         return from_every_rank(value) if self.count > 1 else [value]
-
-    def in_turn(self, own: Sequence[_T]) -> list[_T]:
-        """Every worker's items, in the order of their cases."""
-        parts = self.gather(own)
-        return [parts[index % self.count][index // self.count] for index in range(sum(map(len, parts)))]
 
     @contextmanager
     def holding(self, folder: OutputFolder, names: Sequence[str]) -> Iterator[None]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import Refusal
 from ..formats.atomic import replacing
@@ -25,12 +25,19 @@ def read_torch_file(path: Path) -> Mapping[str, Any]:
     return content
 
 
+def take_sizes(network: nn.Module, state: Mapping[str, Any]) -> None:
+    """Let a network whose default size has changed become the one that `state` was trained as."""
+    if hasattr(network, "take_sizes"):
+        network.take_sizes(state)  # type: ignore[operator]
+
+
 def load_weights(network: nn.Module, path: str | Path | None) -> None:
     """Fill `network` from a flat state_dict or from one of our training checkpoints. Every tensor must match."""
     if path is None:
         raise Refusal("This variant has no trained weights. Train it with train.json, then give --weights.")
     content = read_torch_file(Path(path))
     state = content.get("network", content)
+    take_sizes(network, state)
     found = {key: getattr(value, "shape", None) for key, value in state.items()}
     wanted = {key: value.shape for key, value in network.state_dict().items()}
     if wrong := [key for key in wanted | found if found.get(key) != wanted.get(key)]:
@@ -43,6 +50,6 @@ def load_weights(network: nn.Module, path: str | Path | None) -> None:
     network.load_state_dict(state)
 
 
-def save_weights(network: nn.Module, path: Path) -> None:
+def save_weights(state: Mapping[str, Tensor], path: Path) -> None:
     with replacing(path) as draft:
-        torch.save({key: value.cpu().contiguous() for key, value in network.state_dict().items()}, draft)
+        torch.save({key: value.cpu().contiguous() for key, value in state.items()}, draft)

@@ -1,5 +1,7 @@
 """Following a training run: its progress bar, its validation, and the figures for its curves."""
 
+import math
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from ignite.engine import Events
@@ -13,16 +15,15 @@ from ..running.evaluator import CaseEvaluator
 class Progress:
     """Shows the run's steps, and leaves the epoch's mean loss and any validation scores in the trainer's metrics.
 
-    It belongs before `Checkpoints`.
+    It belongs before the handler that saves the weights.
 
     Args:
         validator: the first rank runs it after every `interval` epochs, and after the last.
         interval: in epochs.
-        fine_tuning: validate before the first epoch too, to show what tuning gains.
     """
 
-    def __init__(self, validator: CaseEvaluator, interval: int, fine_tuning: bool) -> None:
-        self.validator, self.interval, self.fine_tuning = validator, interval, fine_tuning
+    def __init__(self, validator: CaseEvaluator, interval: int) -> None:
+        self.validator, self.interval = validator, interval
         self._losses: list[float] = []
 
     def attach(self, engine: Trainer) -> None:
@@ -30,20 +31,9 @@ class Progress:
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._count_step)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
 
-    def _validate(self, when: str) -> dict[str, float]:
-        if rank() > 0 or not len(self.validator.dataset):
-            return {}
-        self.validator.run()
-        say(f"Validation {when}: {describe_measurements(self.validator.state.metrics)}")
-        return {f"validation_{name}": value for name, value in self.validator.state.metrics.items()}
-
     def _start_epoch(self, engine: Trainer) -> None:
         self._losses.clear()
         state = engine.state
-        if state.epoch == 1 and not len(self.validator.dataset):
-            say("No patient is held out, so there are no validation scores.")
-        if state.epoch == 1 and self.fine_tuning:
-            self._validate("before training")
         if not hasattr(self, "_bar"):
             self._bar = progress_bar("training", state.max_epochs * state.epoch_length, "step", state.iteration)
 
@@ -54,8 +44,24 @@ class Progress:
     def _end_epoch(self, engine: Trainer) -> None:
         state = engine.state
         last = state.epoch == state.max_epochs
-        scores = self._validate(f"after epoch {state.epoch}") if last or state.epoch % self.interval == 0 else {}
+        due = last or state.epoch % self.interval == 0
+        scores = validate(self.validator, f"after epoch {state.epoch}") if due else {}
         state.metrics = {"loss": fmean(from_every_rank(fmean(self._losses))), **scores}
         self._bar.set_postfix(loss=state.metrics["loss"], refresh=False)
         if last:
             self._bar.close()
+
+
+def validate(validator: CaseEvaluator, when: str) -> dict[str, float]:
+    if rank() > 0 or not len(validator.dataset):
+        return {}
+    validator.run()
+    say(f"Validation {when}: {describe_measurements(validator.state.metrics)}")
+    return {f"validation_{name}": value for name, value in validator.state.metrics.items()}
+
+
+def merit(scores: Mapping[str, float], key_metrics: Sequence[str]) -> float | None:
+    """The mean of those `key_metrics` that were validated. A minus sign marks one that should be low."""
+    signed = [(-1 if name[0] == "-" else 1, scores.get(f"validation_{name.lstrip('-')}")) for name in key_metrics]
+    values = [sign * value for sign, value in signed if value is not None and not math.isnan(value)]
+    return fmean(values) if values else None

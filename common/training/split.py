@@ -3,45 +3,51 @@
 import csv
 import hashlib
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from ..case import Listing, path_of
+from ..console import first_of
 from ..errors import Refusal
 from ..formats.atomic import replacing
-from ..formats.datalist import Untyped, datalist_of, read_splits
-from ..formats.dicom.stack import DicomStack
-from ..formats.files import split_name
+from ..formats.datalist import datalist_of, read_splits
+from ..formats.files import FILE_KEYS
+from ..formats.patients import patient_key, patients_by_path
 
 _HELD_OUT = 0.2
-# Numbers in the public sets' paths that name a thickness, a kernel or a download, and no patient.
-_NO_PATIENT = re.compile(r"[\d.]+ ?mm(?:[-_ ]?[bd]\d\d)?|batch[-_ ]?\d+")
-_NUMBERED = re.compile(r"sub-[a-z\d]+|[a-z]*[-_ ]?\d[\d.]*(?![\d.]*[a-z])")
+_NAMES_SHOWN = 8
 
 
-def _path_of(image: object) -> Path:
-    return Path(str(getattr(image, "path", image))).absolute()
+def name_patients(cases: Sequence[Listing], needed: bool = True) -> None:
+    """Give each case a `patient`: the datalist's, or its DICOM ID unless all share that, or else one from its path.
 
-
-def name_patients(cases: Sequence[Untyped]) -> None:
-    """Give each case that lacks one a `patient`: by its DICOM ID, unless all share that, or else by its path.
-
-    The first numbered word of the path serves, such as L067 or liver_12, or else its top folder. A doubt thus merges
-    patients, which cannot leak.
+    Where the paths do not tell, that is refused if the patients are `needed`, and otherwise each scan counts as one.
     """
-    paths = [_path_of(case["image"]) for case in cases]
-    root = os.path.commonpath([path.parent for path in paths]) if cases else ""
-    ids = [case["image"].slices[0].context[0] if isinstance(case["image"], DicomStack) else "" for case in cases]
-    for case, path, patient_id in zip(cases, paths, ids, strict=True):
-        relative = path.with_name(split_name(path)[0]).relative_to(root)
-        numbered = _NUMBERED.search(_NO_PATIENT.sub("/", relative.as_posix().lower()))
-        by_path = numbered[0] if numbered else relative.parts[0]
-        case.setdefault("patient", patient_id if patient_id and len(set(ids) - {""}) > 1 else by_path)
+    if all("patient" in case for case in cases):
+        spellings: dict[str, str] = {}
+        for case in cases:
+            case["patient"] = spellings.setdefault(patient_key(case["patient"]), str(case["patient"]))
+        return
+    paths, ids = (
+        [path_of(case["image"]) for case in cases],
+        [getattr(case["image"], "patient_id", "") for case in cases],
+    )
+    by_id = all(ids) and len(set(map(patient_key, ids))) > 1
+    patients = ids if by_id else patients_by_path(paths)
+    if patients is None and needed:
+        raise Refusal(
+            f"Which of {first_of(paths, 2)} are of one patient cannot be told from their names, so none can be "
+            "held out safely. Give a datalist with the columns image, label and patient."
+        )
+    for case, patient in zip(cases, patients or map(str, paths), strict=True):
+        case["patient"] = patient
+    name_patients(cases)
 
 
-def _held_out(cases: Sequence[Untyped]) -> set[str]:
+def _held_out(cases: Sequence[Listing]) -> set[str]:
     """A fifth of the patients with labels, and at least one of two. Adding patients seldom moves the others."""
-    patients = {str(case["patient"]) for case in cases if "label" in case}
+    patients = {case["patient"] for case in cases if "label" in case}
     shuffled = sorted(patients, key=lambda patient: hashlib.sha256(os.fsencode(patient)).digest())
     return set(shuffled[: max(round(_HELD_OUT * len(patients)), min(len(patients) - 1, 1))])
 
@@ -49,10 +55,11 @@ def _held_out(cases: Sequence[Untyped]) -> set[str]:
 def split_cases(
     datalist: str | Path | None,
     dataset_dir: str | Path | None,
-    find: Callable[[Path], list[Untyped]],
+    find: Callable[[Path], list[Listing]],
     required: Sequence[str] = (),
     splits: Sequence[str] = ("training",),
-) -> dict[str, list[Untyped]]:
+    optional: Sequence[str] = (),
+) -> dict[str, list[Listing]]:
     """The `training` and `validation` cases. With neither a datalist nor a folder, both are empty.
 
     Args:
@@ -61,35 +68,45 @@ def split_cases(
         find: lists a folder's cases.
         required: the keys that a listed case must have.
         splits: those of the datalist to train on.
+        optional: the further keys that a listed case may have.
     """
     if listed := datalist_of(datalist, dataset_dir):
-        cases = read_splits(listed, [*splits, "validation"], required, dataset_dir)
+        cases = read_splits(listed, [*splits, "validation"], required, dataset_dir, optional)
         training, validation = [case for split in splits for case in cases[split]], cases["validation"]
         if not training:
             raise Refusal(f"{listed} has no cases under '{splits[0]}'. List at least one patient there.")
     else:
         training, validation = [] if dataset_dir is None else find(Path(dataset_dir)), []
-    name_patients(training)
+    name_patients(training, needed=not validation and sum("label" in case for case in training) > 1)
     if validation:
         return {"training": training, "validation": validation}
     held_out = _held_out(training)
     return {
-        "training": [case for case in training if str(case["patient"]) not in held_out],
-        "validation": [case for case in training if str(case["patient"]) in held_out and "label" in case],
+        "training": [case for case in training if case["patient"] not in held_out],
+        "validation": [case for case in training if case["patient"] in held_out and "label" in case],
     }
 
 
-def write_split(path: Path, splits: Mapping[str, Sequence[Untyped]]) -> None:
+def describe_split(splits: Mapping[str, Sequence[Listing]]) -> str:
+    """The scans on each side, by their files. It names no patient."""
+    training, validation = ([case for case in splits[side] if "image" in case] for side in ("training", "validation"))
+    if not training:
+        return "Training on generated cases alone."
+    patients = len({case.get("patient", at) for at, case in enumerate(training)})
+    held_out = first_of([path_of(case["image"]) for case in validation], _NAMES_SHOWN) or "none"
+    return f"Training on {len(training)} scans of {patients} patients. Held out for validation: {held_out}."
+
+
+def write_split(path: Path, splits: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
     """Record which files were on which side, as a datalist. It names no patient."""
-    keys = ["image", "label", "mask", "magnitude"]
     rows = [
-        {"split": split, **{key: _path_of(case[key]) for key in keys if key in case}}
+        {"split": split, **{key: path_of(case[key]).absolute() for key in FILE_KEYS if key in case}}
         for split, cases in splits.items()
         for case in cases
         if "image" in case
     ]
     if rows:
         with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="replace") as stream:
-            table = csv.DictWriter(stream, ["split", *(key for key in keys if any(key in row for row in rows))])
+            table = csv.DictWriter(stream, ["split", *(key for key in FILE_KEYS if any(key in row for row in rows))])
             table.writeheader()
             table.writerows(rows)

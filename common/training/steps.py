@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from ignite.engine import Engine, Events
+from ignite.engine import Engine
 from monai.engines import IterationEvents, PrepareBatch, SupervisedTrainer
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR
 
 from ..case import plain
 from ..errors import Refusal
@@ -75,15 +75,6 @@ def one_cycle(optimizer: Optimizer, peak: float, steps: int) -> LRScheduler:
     return OneCycleLR(optimizer, peak, steps, pct_start=rise, cycle_momentum=False)
 
 
-class StepSchedule:
-    """Advances the learning rate each step or, for a schedule that waits for a plateau, on each epoch's loss."""
-
-    def __init__(self, lr_scheduler: LRScheduler) -> None:
-        self.lr_scheduler = lr_scheduler
-
-    def attach(self, engine: Engine) -> None:
-        scheduler = self.lr_scheduler
-        if isinstance(scheduler, ReduceLROnPlateau):
-            engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: scheduler.step(engine.state.metrics["loss"]))
-        else:
-            engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: scheduler.step())
+def epoch_loss(engine: Engine) -> float:
+    """What a schedule that waits for a plateau is stepped with."""
+    return engine.state.metrics["loss"]

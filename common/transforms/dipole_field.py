@@ -7,7 +7,7 @@ import numpy as np
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from ..case import Untyped, placed, plain
+from ..case import placed, plain
 from ..geometry import spacing_of
 from ..physics.dipole import forward_field
 
@@ -24,7 +24,7 @@ class DipoleFieldd(MapTransform):
     The voxel size comes from the affine. B0 lies along the world's z, or along the case's `b0_ras`.
     """
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         case = dict(data)
         for key in self.key_iterator(case):
             chi = case[key]

@@ -7,7 +7,6 @@ import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
-from ..case import Untyped
 from ..filters.energy_image import energy_image
 
 
@@ -20,7 +19,7 @@ class LiverEnergyImaged(MapTransform):
         super().__init__(keys)
         self.window_hu, self.neighbours = window_hu, neighbours
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         case = dict(data)
         for key in self.key_iterator(case):
             case[key] = torch.cat([case[key].float(), energy_image(case[key], self.window_hu, self.neighbours)])

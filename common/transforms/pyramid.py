@@ -9,7 +9,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 from nibabel.affines import from_matvec
 
-from ..case import Untyped, placed, plain
+from ..case import placed, plain
 from ..filters.pyramid import downsample
 
 _HALVED = from_matvec(np.diag([2.0, 2.0, 1.0]), [0.5, 0.5, 0.0])
@@ -22,7 +22,7 @@ class Pyramidd(MapTransform):
         super().__init__(keys)
         self.levels = levels
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         case = dict(data)
         for key in self.key_iterator(data):
             image = case[key]

@@ -5,7 +5,7 @@ from typing import Any
 
 from monai.transforms import MapTransform
 
-from ..case import Untyped, copy_untyped, placed, plain
+from ..case import placed, plain
 from ..filters.vesselness import VEIN_SCALES_MM, VEIN_THRESHOLD, vein_mask
 from ..geometry import spacing_of
 
@@ -27,8 +27,8 @@ class FrangiVeinMaskd(MapTransform):
         super().__init__(key, allow_missing_keys=True)
         self.mask_key, self.output_key, self.scales_mm, self.threshold = mask_key, output_key, scales_mm, threshold
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
-        case = copy_untyped(data)
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        case = {**data, "warnings": list(data.get("warnings", ()))}
         magnitude = case.get(self.keys[0])
         if magnitude is None:
             case["warnings"].append("No magnitude image was given, so the vein mask was left out.")

@@ -24,9 +24,14 @@ from tools.figures.bench import Bench
 AFFINE = np.diag([-0.7, -0.8, 2, 1])
 
 
-@pytest.fixture(params=DENOISERS)
+@pytest.fixture(scope="module", params=DENOISERS)
 def bundle(request):
     return request.param
+
+
+@pytest.fixture(scope="module")
+def patient(bundle, data, tmp_path_factory):
+    return figures.held_out_patient(Bench(bundle, data, tmp_path_factory.mktemp("patient")))
 
 
 def denoised(bundle, folder, hu, **options):
@@ -94,7 +99,7 @@ def test_any_matrix_goes_through(bundle, tmp_path, shape):
     assert denoised(bundle, tmp_path, hu).shape == shape
 
 
-def test_bfloat16_stays_within_half_a_hounsfield_unit_of_float32(bundle, tmp_path):
+def test_bfloat16_stays_within_half_a_hounsfield_unit_of_float32(bundle, tmp_path, bfloat16):
     hu = low_dose_slices(3)[0][64:448, 128:384, :1].float()
     full, reduced = (denoised(bundle, tmp_path / name, hu, precision=name) for name in ("float32", "bfloat16"))
     assert 0 < np.sqrt(np.mean((full - reduced)[hu > -500] ** 2)) < 0.5
@@ -115,6 +120,7 @@ def test_each_variant_trains_on_routine_dose_scans_alone_and_runs(tmp_path, bund
     assert not np.array_equal(result(tmp_path / "out", case).dataobj, hu)
 
 
+@pytest.mark.thorough
 def test_phantoms_keep_their_values_and_their_lesions(bundle, tmp_path):
     scores = figures.phantom(Bench(bundle, tmp_path, tmp_path))
     assert abs(scores["bias_hu"]) <= 1
@@ -122,11 +128,25 @@ def test_phantoms_keep_their_values_and_their_lesions(bundle, tmp_path):
     assert scores["d_prime_npw"] >= scores["input_d_prime_npw"] * (0.9 if bundle == "edgan" else 1)
 
 
-def test_the_test_patient_scores_as_the_card_says(bundle, data, tmp_path):
-    for series, scores in figures.held_out_patient(Bench(bundle, data, tmp_path)).items():
+@pytest.mark.thorough
+def test_the_test_patient_scores_as_the_card_says(bundle, patient):
+    for series, scores in patient.items():
         assert scores["psnr_db"] == on_card(bundle, "patient", series, "PSNR, dB", within=0.02)
         assert scores["ssim"] == on_card(bundle, "patient", series, "SSIM", within=0.002)
         assert scores["noise_ratio"] == on_card(bundle, "patient", series, "Noise SD", within=0.02)
         assert scores["lesion_contrast_kept"] == on_card(bundle, "patient", series, "Lesion contrast", within=0.01)
         assert scores["bias_hu"] == on_card(bundle, "patient", series, "Bias, HU", within=0.15)
         assert all(scores[f"{window}_psnr_db"] > scores[f"input_{window}_psnr_db"] + 1 for window in ("lung", "bone"))
+
+
+# On L506's 3 mm slices: PSNR, SSIM and the share of a faint lesion's contrast that is kept.
+FLOORS = {"mdcnn": (33.12, 0.910, 0.84), "attunet": (33.30, 0.912, 0.88), "edgan": (32.40, 0.905, 0.83)}
+THIN_SLICE_FLOORS_DB = {"mdcnn": (24.65, 24.91), "attunet": (24.74, 24.97), "edgan": (23.01, 23.38)}
+
+
+@pytest.mark.thorough
+def test_the_test_patient_scores_no_less_than_its_floors(bundle, patient):
+    thick, thin = patient["L506_3mm"], (patient[name]["psnr_db"] for name in ("L506_1mm", "L506_1mm-sharp"))
+    assert np.greater_equal([thick["psnr_db"], thick["ssim"], thick["lesion_contrast_kept"]], FLOORS[bundle]).all()
+    assert np.greater_equal(list(thin), THIN_SLICE_FLOORS_DB[bundle]).all()
+    assert max(abs(scores["bias_hu"]) for scores in patient.values()) <= 1

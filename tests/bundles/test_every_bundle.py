@@ -27,10 +27,12 @@ def example(bundle, sizes):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)) * (0.03 if image["format"] == "ppm" else 80)
 
 
-def test_it_ships_one_small_set_of_weights_a_card_and_a_licence(bundle):
+def test_it_ships_small_weights_a_card_and_a_licence(bundle):
     root = ROOT / "bundles" / bundle
-    assert list(root.rglob("*.pt")) == [root / "models" / "model.pt"]
-    assert (root / "models" / "model.pt").stat().st_size <= 10_000_000
+    weights = sorted(root.rglob("*.pt"), key=lambda path: len(path.name))
+    # MONAI Label takes the shortest name for the default.
+    assert weights[0] == root / "models" / "model.pt"
+    assert sum(path.stat().st_size for path in weights) <= 10_000_000
     assert (root / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     assert "research" in (root / "docs" / "README.md").read_text()
     assert read(bundle, "metadata")["version"] == __version__ in read(bundle, "metadata")["changelog"]
@@ -51,15 +53,19 @@ def test_its_configs_have_the_zoos_properties(bundle, name):
     assert workflow(bundle, name).check_properties() == []
 
 
-def test_training_and_inference_define_the_same_network_and_inputs(bundle):
+def test_training_has_exactly_the_pipeline_of_inference(bundle):
     inference, train = read(bundle, "inference"), read(bundle, "train")
-    assert inference["network_def"] == train["network_def"]
-    own = {"output_dir", "preprocessing", "inferer", "postprocessing", "initialize", "run"}
-    assert all(inference[key] == train[key] for key in (inference.keys() & train.keys()) - own)
-    for key in ("preprocessing", "postprocessing"):
-        assert [step["_target_"] for step in inference[key]["transforms"]] == [
-            step["_target_"] for step in train[key]["transforms"]
-        ]
+    shared = (inference.keys() & train.keys()) - {"output_dir", "initialize", "run"}
+    assert shared >= {"preprocessing", "network_def", "inferer", "postprocessing"}
+    assert {key: train[key] for key in shared} == {key: inference[key] for key in shared}
+    assert all(train["validate"][key] == f"@{key}" for key in ("preprocessing", "inferer", "postprocessing"))
+
+
+def test_initial_weights_change_no_other_setting(bundle):
+    weights = ROOT / "bundles" / bundle / "models" / "model.pt"
+    plain, started = (workflow(bundle, "train", initial_weights=given).parser for given in (None, weights))
+    for key, tuning in read(bundle, "fine_tune").items():
+        assert plain.get_parsed_content(key) == started.get_parsed_content(key) != tuning
 
 
 def test_load_gives_the_shipped_weights_and_they_script_at_any_size(bundle):
@@ -78,7 +84,7 @@ def test_load_gives_the_shipped_weights_and_they_script_at_any_size(bundle):
 def test_fusing_changes_neither_its_result_nor_the_network(bundle):
     network, image = load(bundle, bundle_dir=ROOT / "bundles", device="cpu").eval(), example(bundle, (21, 34, 9))
     layers = str(network)
-    twin = fused(network, torch.device("cpu"), "float32")
+    twin = fused(network, torch.device("cpu"))
     with torch.no_grad():
         expected = network(image)
         assert torch.allclose(twin(image), expected, atol=1e-4 * float(expected.std()))
@@ -86,7 +92,7 @@ def test_fusing_changes_neither_its_result_nor_the_network(bundle):
 
 
 def test_a_copy_uses_its_own_weights(bundle, tmp_path):
-    copy = shutil.copytree(ROOT / "bundles" / bundle, tmp_path / bundle, ignore=shutil.ignore_patterns("*.pt"))
+    copy = shutil.copytree(ROOT / "bundles" / bundle, tmp_path / bundle, ignore=shutil.ignore_patterns("model.pt"))
     with pytest.raises(Refusal, match=f"{copy}.*no such weights"):
         run(config_file=str(copy / "configs" / "inference.json"), output_dir=str(tmp_path / "out"))
 
@@ -122,6 +128,7 @@ def test_imports_point_one_way_and_module_names_are_its_own(bundle):
         assert path.name.startswith(bundle) or not any(name.startswith(bundle) for name in imported), path
 
 
+@pytest.mark.thorough
 def test_its_onnx_export_matches_it_at_another_size(bundle, tmp_path):
     network = load(bundle, bundle_dir=ROOT / "bundles", device="cpu").eval()
     (config_file,), (meta_file,) = configs(bundle, "inference"), configs(bundle, "metadata")

@@ -1,5 +1,6 @@
 import csv
 import json
+from itertools import pairwise
 
 import highdicom
 import nibabel
@@ -13,22 +14,36 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from common import Refusal
+from common.case import Volume
 from common.ct.dicom.segmentation import write_segmentation
 from common.ct.mask_scores import dice
 from common.ct.reading import read_ct
-from common.ct.simulation.abdomen_scan import liver_scan
 from common.training import vgg
+from hccfcn_masks import KeepLiverd, opened
+from hccfcn_measuring import measure_lesions, parenchyma_hu
 from hccfcn_training import CascadeLoss
-from hccfcn_transforms import opened
-from support import dciodvfy_errors, on_card, restored, result, run_bundle, save, workflow, write_series
+from support import (
+    abdomen_scan,
+    dciodvfy_errors,
+    on_card,
+    restored,
+    result,
+    run_bundle,
+    save,
+    table,
+    workflow,
+    write_series,
+)
 from tools.figures import hccfcn as figures
 from tools.figures.bench import Bench
+
+FLOORS = {"dice": 0.965, "worst": 0.949, "tumour_dice": 0.5, "found": 0.7}
 
 
 @pytest.fixture(scope="module")
 def abdomen():
-    hu, liver, affine = liver_scan(5)
-    return hu.clamp(min=-1024).numpy(), liver.numpy(), affine
+    hu, liver, affine = abdomen_scan()
+    return hu.numpy(), (liver > 0).numpy(), affine
 
 
 def segmented(folder, hu, affine, **options):
@@ -56,9 +71,8 @@ def test_the_mask_is_uint8_and_is_what_the_report_measures(abdomen, expected):
     (hu, liver, _), (case, mask) = abdomen, expected
     assert (mask.dtype, np.unique(mask).tolist(), ndimage.label(mask)[1]) == (np.uint8, [0, 1], 1)
     assert overlap(mask, liver) > 0.95
-    assert case["measurements"] == pytest.approx(
-        {"liver_volume_ml": mask.sum() * 0.012, "liver_mean_hu": hu[mask > 0].mean(), "partial": False}
-    )
+    right = {"liver_volume_ml": mask.sum() * 0.012, "liver_mean_hu": hu[mask > 0].mean(), "partial": False}
+    assert {key: case["measurements"][key] for key in right} == pytest.approx(right)
     assert case["warnings"] == []
 
 
@@ -100,7 +114,7 @@ def test_a_scan_without_liver_gives_an_empty_mask_and_a_warning(abdomen, tmp_pat
     assert "No liver" in case["warnings"][0]
 
 
-def test_bfloat16_gives_float32s_mask(abdomen, tmp_path):
+def test_bfloat16_gives_float32s_mask(abdomen, tmp_path, bfloat16):
     full, reduced = (
         segmented(tmp_path / name, abdomen[0], abdomen[2], precision=name)[1] for name in ("float32", "bfloat16")
     )
@@ -185,6 +199,55 @@ def test_public_sets_are_evaluated_as_they_come_with_tumours_as_liver(abdomen, e
     }
 
 
+def test_tumours_are_written_beside_the_liver_and_lie_in_it(abdomen, tmp_path):
+    truth = abdomen_scan()[1].numpy()
+    case, liver = segmented(tmp_path, abdomen[0], abdomen[2])
+    tumours = np.asarray(nibabel.load(tmp_path / "out" / "a_tumours.nii.gz").dataobj)
+    assert overlap(tumours, truth == 2) > 0.7
+    assert (tumours <= liver).all()
+    (lesion,) = table(tmp_path / "out", "a_lesions.csv")
+    assert (case["measurements"]["tumour_count"], case["measurements"]["tumour_volume_ml"]) == pytest.approx(
+        (1, tumours.sum() * 0.012)
+    )
+    assert float(lesion["mean_hu"]) == pytest.approx(abdomen[0][tumours > 0].mean(), abs=0.01)
+    assert case["measurements"]["spleen_median_hu"] == pytest.approx(115, abs=2)
+
+
+def test_a_lesions_diameter_is_its_longest_within_an_axial_slice():
+    x, y, z = np.indices((60, 50, 30)) * np.reshape((1, 1.5, 2), (3, 1, 1, 1))
+    lesion = (((x - 30) / 20) ** 2 + ((y - 36) / 10) ** 2 + ((z - 30) / 27) ** 2 < 1).astype(np.uint8, order="F")
+    (found,) = measure_lesions(lesion, Volume("", 50 * lesion, np.diag([1, 1.5, 2, 1])), axial=2)
+    assert found["longest_axial_diameter_mm"] == pytest.approx(40, abs=1.1)
+    assert found["volume_ml"] == pytest.approx(4 / 3 * np.pi * 20 * 10 * 27 / 1000, rel=0.02)
+
+
+def test_the_parenchyma_is_measured_without_its_vessels_and_tumours():
+    hu = np.random.default_rng(0).normal(60, 10, (60, 60, 40))
+    liver, tumours = np.ones(hu.shape, np.uint8, "F"), np.zeros(hu.shape, np.uint8)
+    hu[10:14, 10:14], hu[30:33, :, 20:23], hu[40:, 40:], tumours[40:, 40:] = 200, 150, 50, 1
+    values = parenchyma_hu(liver, tumours, Volume("", hu, np.diag([2, 2, 2, 1])))
+    assert (np.median(values), values.std()) == pytest.approx((60, 10), abs=0.4)
+
+
+def test_a_lower_threshold_never_gives_less(abdomen):
+    made = workflow("hccfcn", "inference")
+    case = made.preprocessing({"image": Volume("", abdomen[0], abdomen[2])})
+    case["pred"] = made.evaluator.infer(case["image"])
+    masks = [KeepLiverd(0, True, threshold, 0.5)(case)["pred"][0] > 0 for threshold in (0.01, 0.1, 0.2, 0.5, 0.9, 0.99)]
+    assert all((lower >= higher).all() and lower.sum() > higher.sum() > 0 for lower, higher in pairwise(masks))
+
+
+@pytest.mark.parametrize("tumours_labelled", [False, True])
+def test_a_liver_only_label_does_not_teach_that_there_is_no_tumour(abdomen, tmp_path, tumours_labelled):
+    files = {
+        "image": save(tmp_path / "a.nii", abdomen[0], abdomen[2]),
+        "label": save(tmp_path / "b.nii", abdomen[1].astype(np.uint8), abdomen[2]),
+    }
+    dataset = workflow("hccfcn", "train", **{"sampler#transforms#0#augment": False}).train_dataset
+    truth, known = dataset.sampler(dataset.transform(files | {"tumours_labelled": tumours_labelled}))["context_label"]
+    assert known[1][truth[0] > 0.9].unique().tolist() == [float(tumours_labelled)]
+
+
 def test_the_opening_takes_away_what_is_thinner_than_its_disc():
     mask = np.zeros((40, 40, 1), bool)
     mask[2:22, 2:22], mask[22:, 8:17] = True, True
@@ -194,9 +257,10 @@ def test_the_opening_takes_away_what_is_thinner_than_its_disc():
 
 def test_the_balanced_cross_entropy_is_the_papers():
     logits, truth = torch.tensor([0.3, -1.2]).view(1, 1, 2, 1, 1), torch.tensor([1.0, 0]).view(1, 1, 2, 1, 1)
-    batch = {"context_label": torch.cat([truth, truth * 0 + 1], 1), "label": truth[None], "stages": torch.ones(1, 2)}
+    label = torch.stack([truth, truth * 0 + 1], 1)
+    batch = {"context_label": label, "label": label[None], "stages": torch.ones(1, 2)}
     inside, outside = logits.sigmoid().flatten()
-    assert float(CascadeLoss(0.07, 0, 0, summed=True)((logits, None), batch)) == pytest.approx(
+    assert float(CascadeLoss(0.07, 0, 0, summed=True)(((logits, logits), None), batch)) == pytest.approx(
         float(-0.93 * inside.log() - 0.07 * (1 - outside).log())
     )
 
@@ -229,7 +293,16 @@ def test_imagenet_weights_that_cannot_be_had_are_an_error(monkeypatch):
         vgg.download_vgg("timm/vgg16.tv_in1k")
 
 
-@pytest.mark.parametrize("variants", [(), ("paper",), ("stage_1",), ("no_energy",), ("unet",), ("vnet",)])
+@pytest.mark.parametrize(
+    "variants",
+    [
+        (),
+        ("stage_1",),
+        ("no_energy",),
+        ("unet",),
+        *(pytest.param((large,), marks=pytest.mark.thorough) for large in ("paper", "vnet")),
+    ],
+)
 def test_each_variant_takes_training_steps_and_runs(abdomen, tmp_path, variants):
     box = np.s_[120:152, 60:92, 60:68]
     cases = [
@@ -258,21 +331,40 @@ def test_each_variant_takes_training_steps_and_runs(abdomen, tmp_path, variants)
     assert result(tmp_path / "out", case).shape == (36, 36, 12)
 
 
-def test_the_validation_patients_score_as_the_card_says(data, tmp_path):
-    scores = figures.validation_patients(Bench("hccfcn", data, tmp_path)).values()
-    assert (
-        0.962
-        <= np.mean([case["dice"] for case in scores])
-        == on_card("hccfcn", "patients", "Validation mean", "Dice", 5e-4)
+@pytest.mark.thorough
+def test_the_test_patients_score_as_the_card_says_and_no_less_than_their_floors(data, tmp_path):
+    patients = figures.patients(Bench("hccfcn", data, tmp_path))
+    whole = figures.summary(patients)
+    assert FLOORS["dice"] <= whole["dice"] == on_card("hccfcn", "patients", "All", "Dice", 5e-4)
+    assert FLOORS["tumour_dice"] <= whole["tumour_dice"] == on_card("hccfcn", "patients", "All", "Tumour Dice", 0.03)
+    assert min(case["dice"] for case in patients.values()) >= FLOORS["worst"]
+    assert whole["lesions_found"] >= FLOORS["found"] * whole["lesions_labelled"]
+    assert whole["absolute_volume_error_percent"] <= 3
+    assert max(abs(case.get("fat_error_hu", 0)) for case in patients.values()) <= 3
+    assert not any("orientation" in warning for case in patients.values() for warning in case["warnings"])
+
+
+@pytest.mark.thorough
+def test_a_test_scan_holds_up_under_every_change(data, tmp_path):
+    scores = figures.changed_scan(Bench("hccfcn", data, tmp_path))
+    upright = scores["as scanned"]["dice"]
+    assert upright >= 0.97
+    assert min(scores[name]["dice"] for name in ("5 mm slices", "quarter-dose noise")) >= upright - 0.015
+    assert abs(scores["15 mm of ascites"]["volume_error_percent"]) <= 5
+    assert scores["scaled by 0.4"]["dice"] >= 0.94
+    for name in figures.POSTURES:
+        assert scores[name]["dice"] >= upright - 0.01
+        assert "disagrees with the anatomy" in scores[name]["warnings"][0]
+
+
+def test_an_effusion_is_no_liver_and_a_remnant_is(data, tmp_path):
+    names = ("LIDC-IDRI_LIDC-IDRI-0314", "TCGA-LIHC_TCGA-BC-A10X")
+    effusion, remnant = (
+        run_bundle("hccfcn", tmp_path, dataset_dir=data / "liver" / "images" / f"{name}.nii.gz")[0] for name in names
     )
-    assert min(case["dice"] for case in scores) >= 0.955
-    assert np.mean([case["absolute_volume_error_percent"] for case in scores]) <= 3
-
-
-def test_the_test_scan_holds_up_with_thick_slices_and_with_noise(data, tmp_path):
-    scores = {name: case["dice"] for name, case in figures.held_out_scan(Bench("hccfcn", data, tmp_path)).items()}
-    assert 0.97 <= scores["as scanned"] == on_card("hccfcn", "patients", "Test: CHAOS 3", "Dice", 5e-4)
-    assert min(scores.values()) >= scores["as scanned"] - 0.015
+    # With its effusion the first would hold over 1400 ml.
+    assert 1000 < effusion["measurements"]["liver_volume_ml"] < 1250
+    assert 250 < remnant["measurements"]["liver_volume_ml"] < 450
 
 
 def test_real_scans_without_liver_have_none(data, tmp_path):

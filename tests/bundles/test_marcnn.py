@@ -133,7 +133,7 @@ def test_the_reference_region_gets_a_mean_of_zero(brain, expected, tmp_path):
     assert json.loads((tmp_path / "out" / "field_Chimap.json").read_text())["Reference"] == "mean over reference.nii.gz"
 
 
-def test_bfloat16_stays_near_float32(brain, tmp_path):
+def test_bfloat16_stays_near_float32(brain, tmp_path, bfloat16):
     full, reduced = (chi(tmp_path / name, **files(tmp_path, brain), precision=name) for name in ("float32", "bfloat16"))
     assert 0 < apart(reduced, full) < 1
 
@@ -151,6 +151,8 @@ def test_a_classical_method_gives_a_map_that_is_no_better_than_the_networks(brai
         (lambda brain: {"field": brain["field"] * 127.7}, {}, "too large for a tissue field.*--field_unit"),
         (lambda brain: {"field": brain["field"] * 20}, {}, "too large for a tissue field"),
         (lambda brain: {}, {"field_unit": "Hz", "field_strength": 3}, "too small"),
+        (lambda brain: {"field": brain["field"] * 3.2}, {}, "states no unit"),
+        (lambda brain: {}, {"match_field": "maybe"}, "True or False"),
         (lambda brain: {}, {"field_unit": "Hz"}, "--field_strength"),
         (lambda brain: {}, {"field_unit": "rad", "field_strength": 3, "echo_times": 25}, "may be ms"),
         (lambda brain: {}, {"field_unit": "rad", "field_strength": 3, "echo_times": (0.01, 0.02)}, "2 echo times"),
@@ -158,7 +160,7 @@ def test_a_classical_method_gives_a_map_that_is_no_better_than_the_networks(brai
         (lambda brain: {}, {"method": "magic"}, "tkd"),
         (lambda brain: {}, {"mask": None}, "no brain mask"),
         (lambda brain: {}, {"field": None}, "without a field"),
-        (lambda brain: {}, {"output_format": "dicom"}, "DICOM source"),
+        (lambda brain: {}, {"output_format": "dicom"}, "written as NIfTI"),
         (lambda brain: {"mask": brain["mask"][1:]}, {}, r"mask\.nii\.gz \(50x59x37.*field\.nii\.gz \(51x59x37"),
         (lambda brain: {"mask": 0 * brain["mask"]}, {}, "mask is empty"),
         (lambda brain: {"mask": brain["magnitude"]}, {}, "not a mask"),
@@ -186,8 +188,38 @@ def test_slabs_give_the_whole_volumes_map():
     network = workflow("marcnn", "inference").evaluator.network
     image = 0.03 * torch.randn(1, 7, 120, 16, 16, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        whole, slabs = SlabInferer("float32")(image, network), SlabInferer("float32", voxels=72 * 256)(image, network)
+        whole, slabs = (
+            SlabInferer("float32")(image, network),
+            SlabInferer("float32", voxels=72 * 256, halo=16)(image, network),
+        )
     assert (slabs - whole).norm() < 0.02 * whole.norm()
+
+
+def test_slabs_meet_the_pooling_grid_whatever_the_halo():
+    def blocks(image):
+        return torch.nn.functional.avg_pool3d(image, (16, 1, 1)).repeat_interleave(16, 2)
+
+    blocks.stride, image = 16, torch.randn(1, 1, 160, 2, 2)
+    assert torch.equal(SlabInferer("float32", voxels=4 * 100, halo=24)(image, blocks), blocks(image))
+
+
+def test_a_switch_may_be_typed_as_a_word(brain, expected, tmp_path):
+    off = chi(tmp_path / "word", **files(tmp_path, brain), match_field="false")
+    assert np.array_equal(off, chi(tmp_path / "bool", **files(tmp_path, brain), match_field=False))
+    assert apart(off, expected) > 5
+
+
+def test_b0_comes_from_the_scanners_qform_after_a_registration_or_from_any_sidecar(brain, expected, tmp_path):
+    paths, upright = files(tmp_path, brain), np.diag([*SPACING, 1])
+    for key, path in paths.items():
+        image = nibabel.Nifti1Image(brain[key], None)
+        image.set_qform(AFFINE, "scanner")
+        image.set_sform(upright, "aligned")
+        nibabel.save(image, path)
+    assert apart(chi(tmp_path / "qform", **paths), expected) < 1
+    (tmp_path / "field.JSON").write_text(json.dumps({"b0_dir": B0}))
+    paths = {key: save(path, brain[key], upright) for key, path in paths.items()}
+    assert apart(chi(tmp_path / "sidecar", **paths), expected) < 1
 
 
 def test_the_papers_network_has_the_papers_layers():
@@ -256,12 +288,17 @@ def test_each_variant_trains_on_a_users_pairs_and_runs(brain, tmp_path, variants
         weights=tmp_path / "run" / "model.pt",
         **small,
     )
-    assert case["measurements"]["nrmse"] > 0
+    assert case["measurements"]["nrmse"] == pytest.approx(
+        apart(result(tmp_path / "out", case).get_fdata(dtype=np.float32), brain["cosmos"]), rel=0.02
+    )
+    # Three steps leave the default near the closed-form map that it corrects. The others start from noise.
+    assert case["measurements"]["nrmse"] < 80 or variants not in ((), ("no_split",))
     assert torch.load(tmp_path / "run" / "model.pt")[
         "encoder.0.0.bias" if variants != ("paper",) else "encoder.0.1.bias"
     ].any()
 
 
+@pytest.mark.thorough
 def test_training_needs_no_data(tmp_path):
     workflow("marcnn", "train", output_dir=tmp_path, epochs=1, steps_per_epoch=3, cases_in_memory=1).run()
     assert torch.load(tmp_path / "model.pt")["susceptibility.weight"].any()
@@ -271,16 +308,20 @@ def test_the_real_subject_scores_as_the_card_says(data, tmp_path):
     scores = figures.real_subject(Bench("marcnn", data, tmp_path))
     assert scores["nrmse"] == on_card("marcnn", "subject", "marcnn", "NRMSE", within=0.15)
     assert scores["hfen"] == on_card("marcnn", "subject", "marcnn", "HFEN", within=0.15)
+    assert scores["nrmse"] <= 51
+    assert scores["hfen"] <= 51.9
     assert 0.9 <= scores["deep_grey_slope"] <= 1.1
-    assert scores["strong_sources_kept"] >= 0.85
+    assert scores["strong_sources_kept"] >= 0.91
 
 
+@pytest.mark.thorough
 def test_a_haemorrhage_comes_back_with_half_of_ilsqrs_shadow(data, tmp_path):
     change = figures.haemorrhage(Bench("marcnn", data, tmp_path))
     assert change["marcnn"]["core_ppm"] == pytest.approx(1, abs=0.1)
     assert change["marcnn"]["around_rms_ppm"] <= change["ilsqr"]["around_rms_ppm"] / 2
 
 
+@pytest.mark.thorough
 def test_oblique_and_thick_slices_score_like_straight_ones(data, tmp_path):
     scores = figures.other_grids(Bench("marcnn", data, tmp_path))
     for name in ("oblique", "thick"):

@@ -3,6 +3,9 @@
 import csv
 import json
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -10,12 +13,16 @@ import pytest
 import torch
 from bidsschematools.validator import validate_bids
 from nibabel.affines import from_matvec
+from pydicom import dcmread
+from scipy import ndimage
 
 from common import Refusal
 from common.filters.separable import gaussian
+from common.qsm.phase import unwrap
 from common.qsm.simulation.brain_scan import simulate_brain
 from common.qsm.simulation.gradient_echo import simulate_echoes
 from support import restored, result, run_bundle, save
+from tools.figures import heads
 from tools.figures import marcnn as figures
 from tools.figures.bench import Bench
 
@@ -84,7 +91,29 @@ def test_the_results_are_a_bids_derivative(derivative, expected):
     assert json.loads((folder / "sub-01/anat/sub-01_Chimap.json").read_text())["Units"] == "ppm"
     assert np.array_equal(nibabel.load(folder / "sub-01/anat/sub-01_mask.nii.gz").get_fdata(), expected != 0)
     unknown = validate_bids(str(folder), suppress_errors=True)["path_tracking"]
-    assert [path for path in unknown if not path.endswith((".png", ".csv", "report.json"))] == []
+    assert [path for path in unknown if not path.endswith((".png", ".csv", ".html", "report.json"))] == []
+    validator = [Path(sys.executable).with_name("bids-validator-deno"), folder, "--ignoreWarnings"]
+    done = subprocess.run(validator, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_r2star_the_total_field_and_the_quality_are_written_and_the_steps_are_stated(head, derivative):
+    folder, deep = derivative[0] / "sub-01", ndimage.binary_erosion(head["mask"], iterations=3)
+    r2star, quality, total, tissue = (
+        nibabel.load(folder / f"{name}.nii.gz").get_fdata()[deep]
+        for name in (
+            "anat/sub-01_R2starmap",
+            "anat/sub-01_desc-quality_probseg",
+            "fmap/sub-01_desc-total_fieldmap",
+            "fmap/sub-01_fieldmap",
+        )
+    )
+    assert np.median(r2star) == pytest.approx(20, abs=0.5)
+    assert np.median(quality) > 0.95
+    assert total.std() > 5 * tissue.std()
+    sidecar = json.loads((folder / "anat/sub-01_Chimap.json").read_text())
+    assert (sidecar["EchoTimes"], sidecar["PhaseSign"], len(sidecar["Steps"])) == (list(TIMES), 1, 5)
+    assert sidecar["ImagingFrequency"] == pytest.approx(127.732, abs=1e-3)
 
 
 def test_the_written_tissue_field_gives_the_same_map(derivative, expected, tmp_path):
@@ -138,6 +167,40 @@ def test_4d_files_stored_sideways_with_options_for_sidecars_give_the_same_map(he
         image = nibabel.Nifti1Image(np.moveaxis(head[part], 0, -1), AFFINE)
         nibabel.save(restored(image, (2, 0, 1), (-1, 1, -1)), tmp_path / f"sub-01_part-{part}_MEGRE.nii")
     assert correlation(chi(tmp_path / "out", tmp_path, echo_times=TIMES, field_strength=3), expected) > 0.999
+
+
+def test_files_of_any_name_with_one_stray_voxel_give_the_same_map(head, expected, tmp_path):
+    stored = np.floor(np.moveaxis(head["phase"], 0, -1) / math.pi * 2048).astype(np.int16)
+    stored[0, 0, 0, -1] = 30000
+    files = {
+        "phase": save(tmp_path / "a.nii", stored, AFFINE),
+        "magnitude": save(tmp_path / "b.nii", np.moveaxis(head["mag"], 0, -1), AFFINE),
+    }
+    assert correlation(chi(tmp_path / "out", None, **files, echo_times=TIMES, field_strength=3), expected) > 0.998
+
+
+def test_real_and_imaginary_parts_with_inherited_sidecars_give_the_same_map(head, expected, tmp_path):
+    signal = head["mag"] * np.exp(1j * head["phase"])
+    for echo, time_s in enumerate(TIMES):
+        for part, values in (("real", signal[echo].real), ("imag", signal[echo].imag)):
+            save(tmp_path / "in" / f"{BIDS.format(echo=echo + 1, part=part)}.nii", values, AFFINE)
+        (tmp_path / "in" / f"echo-{echo + 1}_MEGRE.json").write_text(json.dumps({"EchoTime": time_s}))
+    (tmp_path / "in" / "MEGRE.json").write_text(json.dumps({"MagneticFieldStrength": 3}))
+    assert correlation(chi(tmp_path / "out", tmp_path / "in"), expected) > 0.999
+
+
+def test_the_imaging_frequency_gives_the_true_field_strength(head, expected, tmp_path):
+    ours = chi(tmp_path / "out", write(tmp_path / "in", head, sidecar={"ImagingFrequency": 123.25}))
+    assert ours.std() / expected.std() == pytest.approx(127.73 / 123.25, abs=0.012)
+
+
+def test_unwrapped_phase_that_says_radians_is_not_rescaled(head, expected, tmp_path):
+    mask = torch.from_numpy(head["mask"])
+    unwrapped = np.stack([unwrap(torch.from_numpy(echo), mask).numpy() for echo in head["phase"]])
+    unwrapped[:, 30:] += 2 * math.tau * head["mask"][30:]
+    ours = chi(tmp_path / "out", write(tmp_path / "in", head, sidecar={"Units": "rad"}, phase=unwrapped))
+    assert correlation(ours, expected) > 0.95
+    assert ours.std() == pytest.approx(expected.std(), rel=0.1)
 
 
 def test_a_single_echo_gives_a_map(head, expected, tmp_path):
@@ -221,17 +284,20 @@ def test_what_would_give_a_wrong_map_is_refused(head, tmp_path, change, options,
         chi(tmp_path / "out", write(tmp_path / "in", head, **change(head)), **options)
 
 
+@pytest.mark.thorough
 def test_the_demo_can_start_from_wrapped_phase(tmp_path):
     (case,) = run_bundle("marcnn", tmp_path, phantom="phase")
     assert case["measurements"]["nrmse"] < 60
 
 
+@pytest.mark.thorough
 def test_the_real_field_survives_being_wrapped_into_echoes(data, tmp_path):
     scores = figures.from_phase(Bench("marcnn", data, tmp_path))
-    assert scores["nrmse"] <= scores["nrmse_from_field"] + 8
+    assert scores["nrmse"] <= scores["nrmse_from_field"] + 3.5
     assert scores["brain_kept"] >= 0.85
 
 
+@pytest.mark.thorough
 def test_qsm_forwards_scans_give_its_truth(tmp_path):
     for scores in figures.qsm_forward_phantom(Bench("marcnn", tmp_path, tmp_path)).values():
         assert scores["correlation"] >= 0.9
@@ -245,5 +311,32 @@ def test_real_echoes_unwrap_consistently(data, tmp_path):
 
 
 @pytest.mark.parametrize(("method", "limit"), [("medi", 62), ("ilsqr", 87)])
+@pytest.mark.thorough
 def test_the_baselines_are_as_good_as_public_ones(data, tmp_path, method, limit):
     assert figures.real_subject(Bench("marcnn", data, tmp_path), method=method)["nrmse"] <= limit
+
+
+def test_the_brain_is_found_in_real_heads(data, tmp_path):
+    for scores in heads.extracted(Bench("marcnn", data, tmp_path)).values():
+        assert scores["dice"] >= 0.965
+        assert scores["deep_kept"] >= 0.995
+        assert scores["far_outside"] <= 0.01
+
+
+def test_a_scanners_dicom_gives_one_map_of_the_whole_brain_and_names_nobody(data, tmp_path):
+    for name, case in heads.from_dicom(Bench("marcnn", data, tmp_path)).items():
+        assert case["warnings"] == []
+        assert case["dice"] >= 0.96
+        assert case["deep_kept"] >= 0.995
+        assert case["far_outside"] <= 0.01
+        source = dcmread(next((tmp_path / name).rglob("*.dcm")))
+        written = "".join(path.name + path.read_text() for path in case["output"].parent.glob("*.json"))
+        assert source.StudyInstanceUID not in written
+        assert source.SeriesDescription not in written
+
+
+@pytest.mark.thorough
+def test_a_bleed_that_touches_the_surface_stays_in_the_map(data, tmp_path):
+    scores = figures.surface_bleed(Bench("marcnn", data, tmp_path))
+    assert scores["kept"] >= 0.85
+    assert scores["core_ppm"] >= 0.5

@@ -8,9 +8,7 @@ from monai.data import MetaTensor
 
 from common import Refusal
 from common.api import predict
-from common.ct.simulation.abdomen_scan import liver_scan
-from common.qsm.simulation.brain_scan import simulate_brain
-from support import DENOISERS, result, run_bundle, save, small_ct, write_series
+from support import DENOISERS, abdomen_scan, coarse_brain, result, run_bundle, save, small_ct, write_series
 
 SPACING_MM = (0.7, 0.8, 2)
 
@@ -46,7 +44,7 @@ def test_a_slice_and_a_metatensor_keep_their_shapes():
 
 
 def test_the_liver_is_found_in_an_array_of_any_axis_order(tmp_path):
-    hu, liver, affine = liver_scan(5)
+    hu, liver, affine = abdomen_scan()
     upright = nibabel.as_closest_canonical(nibabel.Nifti1Image(hu.numpy(), affine))
     values, spacing_mm = np.asarray(upright.dataobj), upright.header.get_zooms()
     assumed = predict("hccfcn", values, spacing_mm)
@@ -58,7 +56,7 @@ def test_the_liver_is_found_in_an_array_of_any_axis_order(tmp_path):
 
 
 def test_a_field_in_hertz_comes_with_its_mask_as_arrays_or_as_files(tmp_path):
-    scan, affine = simulate_brain(7, (2.0, 2.0, 2.0)), np.diag([2, 2, 2, 1])
+    scan, affine = coarse_brain(), np.diag([2, 2, 2, 1])
     field, mask = save(tmp_path / "f.nii", scan.field_ppm, affine), save(tmp_path / "m.nii", scan.mask.byte(), affine)
     by_path = predict("marcnn", field, mask=mask)
     in_hz = predict(

@@ -11,10 +11,8 @@ import nibabel
 import numpy as np
 import pytest
 
-from common.ct.simulation.abdomen_scan import liver_scan
 from common.packing import pack_bundle
-from common.qsm.simulation.brain_scan import simulate_brain
-from support import BUNDLES, python, report, result, run_bundle, save, small_ct
+from support import BUNDLES, abdomen_scan, coarse_brain, python, report, result, run_bundle, save, small_ct
 
 USERS_PROGRAM = """
 import json, sys
@@ -59,9 +57,10 @@ def test_a_zip_has_its_checksum_and_the_same_bytes_each_time(zips, tmp_path):
         assert {f"{name}/{inside}" for inside in ("LICENSE", "docs/README.md", "configs/logging.conf")} < set(names)
 
 
+@pytest.mark.thorough
 def test_all_five_pass_the_zoos_checks_and_give_the_checkouts_results_in_one_process(zips, data, tmp_path):
-    hu, _, affine = liver_scan(5)
-    brain, coarse = simulate_brain(7, (2.0, 2.0, 2.0)), np.diag([2, 2, 2, 1])
+    hu, _, affine = abdomen_scan()
+    brain, coarse = coarse_brain(), np.diag([2, 2, 2, 1])
     inputs = {name: {"dataset_dir": str(save(tmp_path / "ct.nii", small_ct()))} for name in BUNDLES}
     inputs["hccfcn"] = {"dataset_dir": str(save(tmp_path / "abdomen.nii", hu, affine))}
     inputs["marcnn"] = {
@@ -89,3 +88,10 @@ def test_a_packed_card_keeps_its_words_and_links_to_nothing_that_stayed_behind(z
     card = zipfile.ZipFile(zips["mdcnn"]).read("mdcnn/docs/README.md").decode()
     assert "Denoise a series explains" in card
     assert "](.." not in card
+
+
+def test_a_zip_holds_only_the_parts_that_its_bundle_uses(zips):
+    for name, path in zips.items():
+        parts = {inside.split("/")[3] for inside in zipfile.ZipFile(path).namelist() if "_common/" in inside}
+        wanted = {"marcnn": {"qsm"}, "hccfcn": {"ct"}}.get(name, {"ct", "denoising"})
+        assert parts & {"qsm", "ct", "denoising", "cli.py", "api.py", "monai_label"} == wanted

@@ -63,7 +63,7 @@ def test_infer_gives_the_command_lines_mask_and_volume(server, expected, tmp_pat
     mask, reply = server.infer(image, tmp_path)
     assert overlap(mask, expected[0]) >= 0.999
     assert reply["liver_volume_ml"] == pytest.approx(expected[1]["measurements"]["liver_volume_ml"], rel=1e-3)
-    assert (reply["label_names"], reply["warnings"]) == ({"liver": 1}, expected[1]["warnings"])
+    assert (reply["label_names"], reply["warnings"]) == ({"liver": 1, "tumour": 2}, expected[1]["warnings"])
 
 
 def test_a_warning_is_in_the_reply_and_a_tilted_scan_is_refused(server, tmp_path):
@@ -84,7 +84,7 @@ def test_training_starts_from_the_shipped_weights_and_keeps_them(server, folder,
         after = torch.load(models / "model_tuned.pt")
         assert 0 < max(float((after[key] - before[key]).abs().max()) for key in before if key.endswith("weight")) < 0.02
         before = after
-    assert sorted(path.name for path in models.iterdir()) == ["model.pt", "model_tuned.pt"]
+    assert sorted(path.name for path in models.iterdir()) == ["model.pt", "model_tuned.pt", "posture.pt"]
     assert (models / "model.pt").read_bytes() == SHIPPED.read_bytes()
     assert 0.96 < overlap(server.infer("plain", tmp_path, model_filename="model_tuned.pt")[0], expected[0]) < 0.9999
     assert overlap(server.infer("plain", tmp_path)[0], expected[0]) >= 0.999

@@ -17,7 +17,7 @@ from common.filters.vesselness import VEIN_SCALES_MM, vein_mask
 from common.formats.nifti import read_nifti
 from common.running.fusion import fused
 from common.running.hardware import on_device
-from common.running.heap import reusing_memory
+from common.running.heap import keep_freed_memory
 from common.running.inferers import AutocastInferer
 
 
@@ -49,9 +49,9 @@ def network_cost(bundle: str, variant: str | None, size: tuple[int, ...], precis
     network = parser.get_parsed_content("network_def", lazy=False).eval()
     if precision is None:
         return counter.get_total_flops() / 1e9, _core_seconds(lambda: network(image))
-    inferer, network = AutocastInferer(precision), fused(on_device(network, "cpu"), torch.device("cpu"), precision)
-    with reusing_memory():
-        return counter.get_total_flops() / 1e9, _core_seconds(lambda: inferer(image, network), 3)
+    inferer, network = AutocastInferer(precision), fused(on_device(network, "cpu"), torch.device("cpu"))
+    keep_freed_memory()
+    return counter.get_total_flops() / 1e9, _core_seconds(lambda: inferer(image, network), 3)
 
 
 def frangi_seconds(field: Path) -> tuple[float, float]:

@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 _STAGES = (
     ("Preview", "common.running.preview", "write_preview"),
     ("Read", "common.ct.find_scans", "find_scans"),
-    ("Read", "common.running.inputs", "CaseInput.content_digest"),
+    ("Read", "common.running.ledger", "file_digest"),
     ("Read", "common.ct.loading", "LoadCtd.__call__"),
     ("Read", "common.qsm.loading", "LoadFieldd.__call__"),
     ("Pre", "monai.data", "Dataset.__getitem__"),
@@ -93,6 +93,9 @@ def cost_of(interface: str, bundle: str, scan: str, options: dict[str, Any]) -> 
     if interface == "predict":
         importlib.import_module("common.api").predict(bundle, scan, **options)
     else:
+        importlib.import_module("common.console").in_our_command.set(
+            True
+        )  # As on the command line, which keeps memory.
         files = importlib.import_module("common.catalogue").config_files(bundle, "inference")
         importlib.import_module("monai.bundle").run(config_file=files, dataset_dir=scan, **options)
     clock.settle()

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-from common.case import mean_measurements
-
 from ..pages import Rows, rows_of
-from . import denoisers, hccfcn, marcnn
+from . import denoisers, hccfcn, heads, marcnn
 from .bench import Bench
 
 
@@ -43,20 +41,39 @@ def _denoised_phantom(bench: Bench) -> Rows:
     return rows_of({bench.bundle: scores, "Input": given}, columns)
 
 
+_LIVER_COLUMNS = {
+    "Dice": ("dice", ".4f"),
+    "Surface Dice": ("surface_dice", ".2f"),
+    "HD95, mm": ("hd95_mm", ".1f"),
+    "Volume error, %": ("volume_error_percent", ".1f"),
+}
+
+
 def _livers(bench: Bench) -> Rows:
-    patients, test = hccfcn.validation_patients(bench), hccfcn.held_out_scan(bench)
-    mean = mean_measurements(patients.values())
-    mean["volume_error_percent"] = mean["absolute_volume_error_percent"]
-    figures = patients | {"Validation mean": mean, "Test: CHAOS 3": test["as scanned"]}
-    figures |= {"with 5 mm slices": test["thick"], "with quarter-dose noise": test["noisy"]}
+    patients = hccfcn.patients(bench)
     columns = {
-        "Dice": ("dice", ".4f"),
-        "Surface Dice": ("surface_dice", ".2f"),
-        "HD95, mm": ("hd95_mm", ".1f"),
-        "Mean surface distance, mm": ("mean_surface_distance_mm", ".2f"),
-        "Volume error, %": ("volume_error_percent", ".1f"),
+        "Tumour Dice": ("tumour_dice", ".2f"),
+        "Lesions of 1 ml": ("lesions_labelled", "d"),
+        "Found": ("lesions_found", "d"),
+        "False tumour, ml": ("false_tumour_ml", ".1f"),
+        "Fat error, HU": ("fat_error_hu", ".1f"),
     }
-    return rows_of(figures, columns)
+    return rows_of(patients | {"All": hccfcn.summary(patients)}, _LIVER_COLUMNS | columns)
+
+
+def _changed_livers(bench: Bench) -> Rows:
+    return rows_of(hccfcn.changed_scan(bench), _LIVER_COLUMNS)
+
+
+def _heads(bench: Bench) -> Rows:
+    figures = heads.extracted(bench) | {f"{name}, the map": one for name, one in heads.from_dicom(bench).items()}
+    columns = {"Deep brain kept": ("deep_kept", ".2%"), "Far outside": ("far_outside", ".2%")}
+    return rows_of(figures, {"Dice": ("dice", ".3f"), **columns})
+
+
+def _surface_bleed(bench: Bench) -> Rows:
+    columns = {"Share in the map": ("kept", ".0%"), "Its core, ppm": ("core_ppm", ".2f")}
+    return rows_of({"marcnn": marcnn.surface_bleed(bench)}, columns)
 
 
 def _no_livers(bench: Bench) -> Rows:
@@ -103,6 +120,14 @@ def _echoes(bench: Bench) -> Rows:
 
 TABLES: dict[str, dict[str, Callable[[Bench], Rows]]] = {
     **{name: {"patient": _denoised_patient, "phantom": _denoised_phantom} for name in denoisers.DENOISERS},
-    "hccfcn": {"patients": _livers, "without_liver": _no_livers},
-    "marcnn": {"subject": _brain, "bleed": _bleed, "grids": _grids, "cylinders": _cylinders, "echoes": _echoes},
+    "hccfcn": {"patients": _livers, "changed": _changed_livers, "without_liver": _no_livers},
+    "marcnn": {
+        "subject": _brain,
+        "bleed": _bleed,
+        "grids": _grids,
+        "cylinders": _cylinders,
+        "echoes": _echoes,
+        "heads": _heads,
+        "surface_bleed": _surface_bleed,
+    },
 }

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from common.case import path_of
 from common.ct.reading import read_ct
 from common.denoising.scores.detail import Denoiser, lesion_contrast_kept
 from common.denoising.scores.noise import hu_bias, noise_sd, spectrum_distance, tiles, uniform_tiles
@@ -34,10 +34,10 @@ def denoiser_of(bench: Bench) -> Denoiser:
 def pairs(bench: Bench, split: str) -> Iterator[tuple[str, Tensor, Tensor, float]]:
     """Each series' name, its quarter-dose and full-dose slices in RAS order, and its pixel size."""
     for case in read_split(bench.data / "ldct" / "datalist.json", split, ["label"]):
-        scans = [read_ct(case[key]) for key in ("image", "label")]
+        scans = [read_ct(case["image"]), read_ct(case["label"])]
         turn = Reorientation.to_ras(scans[0].affine_ras, last=2)
         noisy, truth = (as_slices(turn.apply(torch.from_numpy(scan.values))[None], 2) for scan in scans)
-        yield split_name(Path(case["image"]))[0].removesuffix("_low"), noisy, truth, scans[0].spacing_mm[0]
+        yield split_name(path_of(case["image"]))[0].removesuffix("_low"), noisy, truth, scans[0].spacing_mm[0]
 
 
 def score_result(denoised: Tensor, truth: Tensor) -> dict[str, float]:

@@ -20,7 +20,8 @@ def headline() -> Rows:
     closest, quickest = (_row(card_of(name), "patient", "L506_3mm")["PSNR, dB"] for name in ("attunet", "mdcnn"))
     noisy = _row(card_of("mdcnn"), "patient", "L506_3mm, input")["PSNR, dB"]
     pace = _row(_BENCHMARKS, "against_red_cnn", "mdcnn, whole run on 300 slices, bfloat16")
-    dice = float(_row(card_of("hccfcn"), "patients", "Test: CHAOS 3")["Dice"])
+    dice = float(_row(card_of("hccfcn"), "patients", "chaos_03")["Dice"])
+    mean = float(_row(card_of("hccfcn"), "patients", "All")["Dice"])
     ours, medi = (_row(card_of("marcnn"), "subject", name)["NRMSE"] for name in ("marcnn", "`--method medi`"))
     jobs = (
         (
@@ -32,7 +33,7 @@ def headline() -> Rows:
         ),
         (
             "Liver in CHAOS 3, Dice",
-            f"`hccfcn` {dice:.3f}",
+            f"`hccfcn` {dice:.3f}; {mean:.3f} over eight patients",
             "pyliverlesionseg 0.961",
             f"{_seconds('hccfcn', '300 slices, NIfTI')} for 300 slices",
         ),

@@ -4,7 +4,7 @@ import contextlib
 import io
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import qsm_forward
@@ -20,10 +20,9 @@ from common.formats.nifti import read_nifti, write_nifti
 from common.physics.closed_form import tkd
 from common.physics.dipole import forward_field
 from common.qsm.acquisition import Acquisition
-from common.qsm.brain_mask import GOOD_PHASE
-from common.qsm.echoes import read_echoes
+from common.qsm.echoes import EchoFiles, read_echoes
 from common.qsm.find_echoes import find_echo_scans
-from common.qsm.phase import phase_quality, unwrap, unwrap_echoes
+from common.qsm.phase import GOOD_PHASE, phase_quality, unwrap, unwrap_echoes
 from common.qsm.scores import nrmse
 from common.qsm.simulation.gradient_echo import ECHO_TIMES_S, simulate_echoes
 
@@ -134,6 +133,26 @@ def from_phase(bench: Bench) -> dict[str, float]:
     }
 
 
+def surface_bleed(bench: Bench) -> dict[str, float]:
+    """A dark 1 ppm ball of 10 mm radius that touches the brain's surface: how much of it the map has, and its core."""
+    field, mask, magnitude = (read_nifti(path) for path in _subject(bench).values())
+    brain = torch.from_numpy(mask.values) > 0
+    _, y, z = BLEED_CENTRE
+    centre = np.array([int(brain[:, y, z].nonzero().max()) - 9 / field.spacing_mm[0], y, z])
+    offsets = np.moveaxis(np.indices(brain.shape), 0, -1) - centre
+    beyond_mm = torch.from_numpy(np.linalg.norm(offsets * field.spacing_mm, axis=-1) - 10)
+    bleed = (beyond_mm <= 0) & brain
+    added = forward_field(bleed.float(), field.spacing_mm, margin=32)
+    signal = torch.from_numpy(magnitude.values) * (1 - 0.7 * bleed)
+    echoes = simulate_echoes(torch.from_numpy(field.values) + added, signal, brain, field.spacing_mm, (0, 0, 1))
+    phase, size = (
+        bench.save(name, part.movedim(0, 3), field.affine_ras) for name, part in zip("ab", echoes, strict=True)
+    )
+    (case,) = bench.run(phase=phase, magnitude=size, echo_times=ECHO_TIMES_S, field_strength=3)
+    chi = torch.from_numpy(read_nifti(case["output"]).values)
+    return {"kept": float((chi != 0)[bleed].float().mean()), "core_ppm": float(chi[(beyond_mm < -2) & brain].mean())}
+
+
 def qsm_forward_phantom(bench: Bench) -> dict[str, Any]:
     """Correlation and slope against the truth of qsm-forward's cylinders, in the mask that we make."""
     truth = qsm_forward.generate_susceptibility_phantom([100] * 3, 0, 0.005, [4, 4, 4, 7], [0.05, 0.1, 0.2, 0.5])
@@ -158,12 +177,13 @@ def qsm_forward_phantom(bench: Bench) -> dict[str, Any]:
 def real_echoes(bench: Bench) -> dict[str, float]:
     """The share of a real crop's good voxels whose turns disagree with unwrapping each echo on its own, in space."""
     (case,) = find_echo_scans(walk(bench.data / "qsm" / "megre"), bench.data / "qsm" / "megre")
-    _, phases, magnitudes, acquisition = read_echoes(case["image"], Acquisition(field_strength=3))
+    _, echoes, _ = read_echoes(cast(EchoFiles, case["image"]), Acquisition(field_strength=3))
+    phases = echoes.phases
     mask = torch.ones_like(phases[0], dtype=torch.bool)
     good = phase_quality(phases[1] - phases[0]) > GOOD_PHASE
     alone = torch.stack([unwrap(echo, mask) for echo in phases])
-    turns = (
-        (unwrap_echoes(phases, magnitudes, acquisition.echo_times or (), mask) - (alone - alone[0])) / math.tau
-    ).round()[:, good]
+    turns = ((unwrap_echoes(phases, echoes.magnitudes, echoes.times_s, mask) - (alone - alone[0])) / math.tau).round()[
+        :, good
+    ]
     inconsistent = (turns != turns.mode(1, keepdim=True).values).any(0)
     return {"good": float(good.float().mean()), "inconsistent": float(inconsistent.float().mean())}

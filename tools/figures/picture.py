@@ -21,7 +21,7 @@ def draw_picture(path: Path) -> None:
     )
     hu, _, affine = liver_scan(0)
     liver = torch.from_numpy(predict("hccfcn", hu, affine=affine).values)
-    outlined = three_planes(hu, affine, centre_of(liver), "hccfcn", SOFT_TISSUE_WINDOW, liver)[0]
+    outlined = three_planes(hu, affine, centre_of(liver), "hccfcn", SOFT_TISSUE_WINDOW, [liver])[0]
     brain = simulate_brain(0)
     chi_ppm = predict("marcnn", brain.field_ppm, brain.spacing_mm, mask=brain.mask, magnitude=brain.magnitude).values
     middle = torch.from_numpy(chi_ppm[..., centre_of(brain.mask)[2]])

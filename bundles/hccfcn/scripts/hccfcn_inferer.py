@@ -6,13 +6,16 @@ from typing import Any
 
 import torch
 from scipy import ndimage
-from torch import Tensor
+from torch import Tensor, nn
 
 from common.case import plain
 from common.running.inferers import AutocastInferer, SlabInferer
-from hccfcn_network import HcCfcn
+from hccfcn_network import LIVER, SPLEEN, TUMOUR, HcCfcn
 
 BACKGROUND_LOGIT = -10.0
+# The inferer's channels: the mean logits of the liver, the share of the runs that found it, and, if the weights know
+# them, the logits of the tumours and of the spleen.
+LIVER_LOGITS, VOTES, TUMOUR_LOGITS, SPLEEN_LOGITS = range(4)
 _SMALLEST_SHARE = 0.05
 
 
@@ -47,24 +50,32 @@ class CascadeInferer(AutocastInferer):
         super().__init__(precision)
         self.margin, self.shifts, self.slices = margin, shifts, slices
 
-    def _cascade(self, image: Tensor, network: HcCfcn) -> Tensor:
-        located = super().__call__(network.shrunk(image), network.locate)[:, :1]
-        logits = torch.full_like(image[:, :1], BACKGROUND_LOGIT)
-        if (box := _box_around_findings(located[0, 0], self.margin)) is not None:
-            fine = [
-                slice(side.start * factor, side.stop * factor) for side, factor in zip(box, network.shrink, strict=True)
-            ]
-            logits[:, :, *fine] = super().__call__(
-                image[:, :, *fine], partial(network.refine, located=located[:, :, *box])
-            )[:, :1]
-        return logits
-
     def _averaged(self, image: Tensor, network: HcCfcn) -> Tensor:
-        total = torch.zeros_like(image[:, :1])
+        knows_more = network.coarse.structures >= SPLEEN and getattr(network.fine, "structures", 0) >= TUMOUR
+        size, most = image.shape[2:], self.shifts - 1
+        # Sums are kept above the background, so that nothing need be added outside the liver's box.
+        total = image.new_zeros(1, 4 if knows_more else 2, *(n + most for n in size))
         for shift in range(self.shifts):
-            moved = torch.nn.functional.pad(image, [shift, 0] * 3, value=network.window_hu[0])
-            total += self._cascade(moved, network)[..., shift:, shift:, shift:]
-        return total / self.shifts
+            moved = nn.functional.pad(image, [shift, 0] * 3, value=network.window_hu[0]) if shift else image
+            sums = total[..., most - shift :, most - shift :, most - shift :]
+            located = super().__call__(network.shrunk(moved), network.locate)
+            if knows_more and shift == 0:
+                spleen = nn.functional.interpolate(located[:, SPLEEN, None], None, network.shrink, "trilinear")
+                sums[:, SPLEEN_LOGITS] = (
+                    spleen[:, 0, : size[0], : size[1], : size[2]] - BACKGROUND_LOGIT
+                ) * self.shifts
+            if (box := _box_around_findings(located[0, LIVER], self.margin)) is None:
+                continue
+            fine = [slice(side.start * n, side.stop * n) for side, n in zip(box, network.shrink, strict=True)]
+            logits = super().__call__(moved[:, :, *fine], partial(network.refine, located=located[:, :, *box]))
+            inside = sums[:, :, *fine]
+            inside[:, LIVER_LOGITS] += logits[:, LIVER] - BACKGROUND_LOGIT
+            inside[:, VOTES] += logits[:, LIVER] > 0
+            if knows_more:
+                inside[:, TUMOUR_LOGITS] += logits[:, TUMOUR] - BACKGROUND_LOGIT
+        mean = total[..., most:, most:, most:].div_(self.shifts).add_(BACKGROUND_LOGIT)
+        mean[:, VOTES] -= BACKGROUND_LOGIT
+        return mean
 
     def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
         images = plain(inputs).float()

@@ -13,6 +13,13 @@ from common.training.vgg import download_vgg, load_vgg
 from hccfcn_network import HcCfcn
 
 _MANY_PATIENTS = 20
+# A stage's logits of each structure, the liver first, and those of the liver's side outputs.
+Logits = tuple[Tensor, Tensor]
+_OVER_VOXELS = (0, 2, 3, 4)
+
+
+def _parted(logits: Tensor, structures: int) -> Logits:
+    return logits[:, : 1 + structures], logits[:, 1 + structures :]
 
 
 def weigh_scans(
@@ -58,7 +65,7 @@ class PrepareStages(PrepareTargets):
 class BothStages(nn.Module):
     """Runs stage 1 on wide views and stage 2 on patches inside them, and returns the logits of each.
 
-    Stage 1 is surer on the patients that it trains on than on new ones, so stage 2 gets its map spoilt by smooth noise
+    Stage 1 is surer on the patients that it trains on than on new ones, so stage 2 gets its maps spoilt by smooth noise
     of up to `spoil` logits. `imagenet` names the weights that both stages start from. A baseline sees only patches.
     """
 
@@ -71,23 +78,24 @@ class BothStages(nn.Module):
                 load_vgg(stage.downsampling, convolutions)
 
     def _spoilt(self, located: Tensor) -> Tensor:
-        knots = torch.randn(len(located), 1, *(n // 4 + 2 for n in located.shape[2:]), device=located.device)
-        strength = self.spoil * torch.rand(len(located), 1, 1, 1, 1, device=located.device).square()
+        knots = torch.randn(*located.shape[:2], *(n // 4 + 2 for n in located.shape[2:]), device=located.device)
+        strength = self.spoil * torch.rand(*located.shape[:2], 1, 1, 1, device=located.device).square()
         return located.clamp(-6, 6) + strength * nn.functional.interpolate(knots, located.shape[2:], mode="trilinear")
 
-    def forward(self, patches: Tensor, context: Tensor, corners: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    def forward(self, patches: Tensor, context: Tensor, corners: Tensor) -> tuple[Logits | None, Logits | None]:
         if not isinstance(self.network, HcCfcn):
-            return None, self.network(patches)
+            return None, _parted(self.network(patches), 0)
         located = self.network.locate(context)
         if self.network.fine is None:
-            return located, None
+            return _parted(located, self.network.coarse.structures), None
         size = [n // factor for n, factor in zip(patches.shape[2:], self.network.shrink, strict=True)]
         maps = [
-            logits[:1, x : x + size[0], y : y + size[1], z : z + size[2]]
+            logits[: self.network.maps, x : x + size[0], y : y + size[1], z : z + size[2]]
             for logits, inside in zip(located.detach(), corners.tolist(), strict=True)
             for x, y, z in inside
         ]
-        return located, self.network.refine(patches, self._spoilt(torch.stack(maps)))
+        refined = self.network.refine(patches, self._spoilt(torch.stack(maps)))
+        return _parted(located, self.network.coarse.structures), _parted(refined, self.network.fine.structures)
 
 
 class CascadeLoss(nn.Module):
@@ -97,34 +105,43 @@ class CascadeLoss(nn.Module):
         liver_share: t of the balanced cross-entropy, -(1 - t) G ln P - t (1 - G) ln(1 - P). 0.5 weighs both alike.
         dice_weight: 0 in the paper.
         side_weight: of each side output.
+        structure_weights: of the tumours' terms, and of each other organ's, where the liver's have 1.
         summed: sum over voxels, as the paper's learning rate implies, in place of the mean.
     """
 
-    def __init__(self, liver_share: float, dice_weight: float, side_weight: float, summed: bool = False) -> None:
+    def __init__(
+        self,
+        liver_share: float,
+        dice_weight: float,
+        side_weight: float,
+        structure_weights: Sequence[float] = (0, 0),
+        summed: bool = False,
+    ) -> None:
         super().__init__()
-        self.liver_share, self.dice_weight, self.side_weight, self.summed = (
-            liver_share,
-            dice_weight,
-            side_weight,
-            summed,
-        )
+        self.liver_share, self.dice_weight, self.side_weight = liver_share, dice_weight, side_weight
+        self.structure_weights, self.summed = structure_weights, summed
 
-    def _stage(self, logits: Tensor, label: Tensor, trained: Tensor) -> Tensor:
-        truth, counted = label[:, :1], label[:, 1:] * trained.view(-1, 1, 1, 1, 1)
+    def _entropy(self, logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
         balance = logits.new_tensor((1 - self.liver_share) / self.liver_share)
         entropy = nn.functional.binary_cross_entropy_with_logits(
             logits, truth.expand_as(logits), pos_weight=balance, reduction="none"
         )
-        entropy = (
-            self.liver_share
-            * (entropy * counted).sum((0, 2, 3, 4))
-            / (1 if self.summed else counted.sum().clamp(min=1))
-        )
-        probability, truth = logits[:, :1].sigmoid() * counted, truth * counted
-        overlap = (2 * (probability * truth).sum() + 100) / (probability.square().sum() + truth.square().sum() + 100)
-        return entropy[0] + self.side_weight * entropy[1:].sum() + self.dice_weight * (1 - overlap)
+        voxels = 1 if self.summed else known[:, 0].sum().clamp(min=1)
+        return self.liver_share * (entropy * known).sum(_OVER_VOXELS) / voxels
 
-    def forward(self, outputs: tuple[Tensor | None, Tensor | None], batch: Mapping[str, Tensor]) -> Tensor:
+    def _stage(self, outputs: Logits, label: Tensor, trained: Tensor) -> Tensor:
+        logits, sides = (part.contiguous() for part in outputs)
+        truth, known = label[:, :, : logits.shape[1]].unbind(1)
+        known = known * trained.view(-1, 1, 1, 1, 1)
+        entropy = self._entropy(logits, truth, known)
+        side_entropy = self._entropy(sides, truth[:, :1], known[:, :1]).sum()
+        found, truth = logits.sigmoid() * known, truth * known
+        overlap = (2 * (found * truth).sum(_OVER_VOXELS) + 100) / ((found**2 + truth**2).sum(_OVER_VOXELS) + 100)
+        tumour_weight, organ_weight = self.structure_weights
+        weights = logits.new_tensor([1, tumour_weight, *[organ_weight] * len(entropy)])[: len(entropy)]
+        return (weights * (entropy + self.dice_weight * (1 - overlap))).sum() + self.side_weight * side_entropy
+
+    def forward(self, outputs: tuple[Logits | None, Logits | None], batch: Mapping[str, Tensor]) -> Tensor:
         labels = batch["context_label"], batch["label"].flatten(0, 1)
         trained = batch["stages"][:, 0], batch["stages"][:, 1].repeat_interleave(batch["label"].shape[1])
         stages = zip(outputs, labels, trained, strict=True)

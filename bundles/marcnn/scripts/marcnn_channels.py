@@ -1,21 +1,22 @@
 """The network's input channels, and the classical inversions that can stand in for it."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import torch
 from monai.transforms import MapTransform
 from torch import Tensor
 
-from common.case import Untyped, copy_untyped, placed, plain
+from common.case import copy_case, placed, plain
 from common.geometry import spacing_of
 from common.options import choice
 from common.physics.closed_form import closed_form_l2, tkd
 from common.physics.ilsqr import ilsqr
 from common.physics.medi import medi
+from common.qsm.case import QsmCase
 from common.qsm.field_split import HIGH_SUSCEPTIBILITY_PPM, split_field
-from common.running.inferers import SlabInferer
 from common.transforms.dipole_field import b0_direction_of
+from common.transforms.vein_mask import FrangiVeinMaskd
 
 NETWORK = "marcnn"
 # Each takes the field, the mask, the magnitude or None, the spacing and the direction of B0.
@@ -32,12 +33,8 @@ _FIELD_GAIN = 3
 _MASK_PPM = 0.03
 
 
-def check_method(method: object) -> str:
-    return choice("method", method, (NETWORK, *CLASSICAL))
-
-
 class StackChannelsd(MapTransform):
-    """Replaces the field `image` (1, X, Y, Z) by the network's input, or by its map if `method` is a classical one.
+    """Replaces the field `image` (1, X, Y, Z) by the network's input or, for a classical `method`, sets `pred`.
 
     Args:
         channels: in order, from `field`, its `high` and `low` parts, the `rough` closed-form map, what weaker
@@ -55,21 +52,28 @@ class StackChannelsd(MapTransform):
         method: str = NETWORK,
     ) -> None:
         super().__init__("image")
-        self.channels, self.threshold_ppm, self.method = channels, threshold_ppm, check_method(method)
+        self.channels, self.threshold_ppm, self.method = (
+            channels,
+            threshold_ppm,
+            choice("method", method, (NETWORK, *CLASSICAL)),
+        )
         self.by_ilsqr = choice("split_by", split_by, ("rough", "ilsqr")) == "ilsqr"
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
-        case, image = copy_untyped(data), data["image"]
+    def __call__(self, data: QsmCase) -> QsmCase:
+        case, image = copy_case(data), data["image"]
+        case["field"], case["method"], case["learnt"] = image, self.method, self.method == NETWORK
         field, mask = plain(image)[0], plain(case["mask"])[0]
-        veins, magnitude = (plain(case[key])[0] if key in case else None for key in ("veins", "magnitude"))
         geometry = spacing_of(image.affine), b0_direction_of(case, image)
-        if self.method == NETWORK:
-            stack = self._stack(field, mask, veins, geometry)
-        else:
-            stack = CLASSICAL[self.method](field, mask, magnitude, *geometry)[None]
+        if case["learnt"]:
+            case = cast(QsmCase, FrangiVeinMaskd()(cast(Any, case)))
+            veins = plain(case["veins"])[0] if "veins" in case else None
+            case["image"] = placed(self._stack(field, mask, veins, geometry), image.affine, like=image)
+            return case
+        magnitude = plain(case["magnitude"])[0] if "magnitude" in case else None
+        case["pred"] = CLASSICAL[self.method](field, mask, magnitude, *geometry)[None]
         if self.method == "medi" and magnitude is None:
             case["warnings"].append("No magnitude image was given, so MEDI's weights and edges were left out.")
-        return case | {"image": placed(stack, image.affine, like=image), "field": image}
+        return case
 
     def _stack(self, field: Tensor, mask: Tensor, veins: Tensor | None, geometry: tuple[Any, Any]) -> Tensor:
         sharp, rough, smooth = closed_form_l2(field, *geometry, ROUGH_MAP_WEIGHTS).mul_(mask)
@@ -86,14 +90,3 @@ class StackChannelsd(MapTransform):
             "mask": mask * _MASK_PPM,
         }
         return torch.stack([made[name] for name in self.channels])
-
-
-class InversionInferer(SlabInferer):
-    """Runs the network, unless a classical `method` has already made the map."""
-
-    def __init__(self, method: str = NETWORK, precision: str = "auto", mirrors: Sequence[Sequence[int]] = ()) -> None:
-        super().__init__(precision, mirrors=mirrors)
-        self.method = check_method(method)
-
-    def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
-        return super().__call__(inputs, network, *args, **kwargs) if self.method == NETWORK else inputs

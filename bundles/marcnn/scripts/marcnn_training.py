@@ -8,7 +8,7 @@ import torch
 from monai.transforms import MapTransform, Randomizable
 from torch import Tensor, nn
 
-from common.case import Untyped, plain
+from common.case import plain
 from common.filters.separable import gaussian
 from common.geometry import spacing_of
 from common.physics.dipole import forward_field
@@ -63,7 +63,7 @@ class PrepareForPatchesd(MapTransform):
         super().__init__(("image", "label", "mask"))
         self.size = size
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[str, Any]:
         image, label, mask = (plain(data[key]) for key in self.keys)
         padding = [side for length in mask.shape[:0:-1] for side in (0, max(self.size - length, 0))]
         image, label, mask = (nn.functional.pad(volume, padding) for volume in (image, demeaned(label, mask), mask))
@@ -95,14 +95,14 @@ class RandBrainPatchd(Randomizable, MapTransform):
         corner = np.clip(site - self.R.randint(self.size, size=3), 0, shape - self.size)
         return [slice(start, start + self.size) for start in corner]
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> Untyped:
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[str, Any]:
         for _ in range(_TRIES):
             box = self._box(data)
             if data["mask"][0, *box].float().mean() >= _LEAST_TISSUE:
                 break
         signs = self.R.choice([-1, 1], size=3)
         mirrored = [axis + 1 for axis in range(3) if signs[axis] < 0]
-        patch: Untyped = {key: data[key][:, *box].flip(mirrored).float() for key in self.keys}
+        patch: dict[Any, Any] = {key: data[key][:, *box].flip(mirrored).float() for key in self.keys}
         return {
             **patch,
             "spacing_mm": data["spacing_mm"],

@@ -19,7 +19,7 @@ from pydicom.uid import (
 )
 
 from ...case import Volume
-from ...formats.dicom.headers import lenient
+from ...formats.dicom.parsing import lenient, stored_text
 from ..reading import slice_axis
 from .sources import source_headers
 
@@ -42,9 +42,15 @@ def _refer_to_source(header: Dataset, frame: int | None) -> None:
     if header.get("SOPInstanceUID") and header.get("SOPClassUID"):
         source = Dataset()
         _assign(source, ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID)
-        if frame is not None and header.SOPClassUID != CTImageStorage:
+        if frame is not None:
             source.ReferencedFrameNumber = frame + 1
         _assign(header, SourceImageSequence=[source])
+
+
+def _multi_energy_type(header: Dataset) -> list[str]:
+    """The fourth value of ImageType, which says what kind of multi-energy image this is."""
+    multi_energy = header.get("MultienergyCTAcquisition") == "YES"
+    return [*map(str, np.atleast_1d(header.get("ImageType", ()))[3:4])] if multi_energy else []
 
 
 def _set_pixels(header: Dataset, hu: np.ndarray) -> None:
@@ -62,7 +68,7 @@ def write_derived_series(folder: Path, hu: np.ndarray, source: Volume, label: st
     """Write `hu`, on the grid of `source`, one file a slice, each with its source's geometry and new UIDs."""
     folder.mkdir()
     series_uid, now = generate_uid(), datetime.now()
-    frames = [piece.frame for piece in getattr(source.header, "slices", ())]
+    frames = [piece.frame if piece.multi_frame else None for piece in getattr(source.header, "slices", ())]
     slices = np.moveaxis(hu, slice_axis(source), 0)
     with lenient():
         for index, (header, pixels) in enumerate(zip(source_headers(source), slices, strict=True)):
@@ -82,7 +88,7 @@ def write_derived_series(folder: Path, hu: np.ndarray, source: Volume, label: st
                     (source.header.slices[0].series_number or 0 if frames else 0) + _SERIES_NUMBER_OFFSET, 2**31 - 1
                 ),
                 InstanceNumber=header.InstanceNumber if numbered else index + 1,
-                ImageType=["DERIVED", "SECONDARY", "AXIAL"],
+                ImageType=["DERIVED", "SECONDARY", "AXIAL", *_multi_energy_type(header)],
                 SeriesDescription=f"{label}, research use only: {header.get('SeriesDescription') or ''}".rstrip(": ")[
                     :64
                 ],
@@ -90,6 +96,10 @@ def write_derived_series(folder: Path, hu: np.ndarray, source: Volume, label: st
                 InstanceCreationDate=now.strftime("%Y%m%d"),
                 InstanceCreationTime=now.strftime("%H%M%S"),
             )
+            if stored_text(header, "SpacingBetweenSlices").startswith("-"):
+                del header.SpacingBetweenSlices
+            if "RescaleType" in header:
+                _assign(header, RescaleType="HU")
             _set_pixels(header, pixels.T)
             header.file_meta = FileMetaDataset()
             header.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from itertools import filterfalse
-from typing import Any
 
 import numpy as np
 from pydicom import DataElement, Dataset
 from pydicom.datadict import keyword_for_tag
 from pydicom.tag import BaseTag
 from pydicom.uid import CTImageStorage, generate_uid
-from pydicom.valuerep import DSfloat
 
 from ...case import Volume
 from ...errors import Refusal
-from ...formats.dicom.headers import frame_attributes
-from ...formats.dicom.reading import with_datasets
+from ...formats.dicom.parsing import frame_attributes
+from ...formats.dicom.pixels import with_datasets
 from ...formats.dicom.stack import LPS_TO_RAS, DicomStack
 from ...geometry import shear_of
 from ..reading import slice_axis
+from .description import decimals
 
 # What must be there, if only empty. De-identification often removes it.
 _TYPE_2 = (
@@ -38,10 +37,6 @@ _ENHANCED_ONLY = {
 _UNPAIRED_PARTS = ("ABDOMEN", "BRAIN", "CHEST", "HEAD", "HEART", "LIVER", "NECK", "PELVIS", "SPINE", "WHOLEBODY")
 _EXPLICIT_LITTLE_ENDIAN = (False, True)
 _PIXEL_GROUP, _CURVE_AND_OVERLAY_GROUPS = 0x7FE0, range(0x5000, 0x6100)
-
-
-def _decimals(values: Any) -> list[DSfloat]:
-    return [DSfloat(float(value), auto_format=True) for value in values]
 
 
 def _is_dropped(tag: BaseTag) -> bool:
@@ -87,10 +82,10 @@ def _from_volume(scan: Volume) -> Iterator[Dataset]:
         header = Dataset()
         header.Modality, header.SOPClassUID = "CT", CTImageStorage
         header.Columns, header.Rows = (scan.values.shape[other] for other in in_plane)
-        header.ImageOrientationPatient = _decimals([*along_row, *down_column])
-        header.ImagePositionPatient = _decimals(affine_lps[:3, 3] + index * affine_lps[:3, axis])
-        header.PixelSpacing = _decimals(np.take(scan.spacing_mm, in_plane[::-1]))
-        header.SliceThickness = _decimals([scan.spacing_mm[axis]])
+        header.ImageOrientationPatient = decimals([*along_row, *down_column])
+        header.ImagePositionPatient = decimals(affine_lps[:3, 3] + index * affine_lps[:3, axis])
+        header.PixelSpacing = decimals(np.take(scan.spacing_mm, in_plane[::-1]))
+        header.SliceThickness = decimals([scan.spacing_mm[axis]])
         header.SamplesPerPixel, header.PhotometricInterpretation = 1, "MONOCHROME2"
         header.BitsAllocated, header.BitsStored, header.HighBit, header.PixelRepresentation = 16, 16, 15, 1
         yield header
@@ -104,11 +99,11 @@ def _may_be_paired(header: Dataset) -> bool:
 
 def source_headers(scan: Volume) -> Iterator[Dataset]:
     """One header a slice, with what an archive insists on filled in. Call it under `lenient`."""
-    fresh = {keyword: generate_uid() for keyword in ("StudyInstanceUID", "FrameOfReferenceUID")}
+    shared: dict[str, str] = {}
     for header in _from_stack(scan.header) if isinstance(scan.header, DicomStack) else _from_volume(scan):
-        for keyword, value in fresh.items():
-            if not header.get(keyword):
-                header.add_new(keyword, "UI", value)
+        # One scan has one of each, though an anonymiser may have given each slice its own, or none.
+        for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
+            header.add_new(keyword, "UI", shared.setdefault(keyword, header.get(keyword) or generate_uid()))
         for keyword in _TYPE_2:
             if keyword not in header:
                 setattr(header, keyword, None)

@@ -25,7 +25,7 @@ _ORGANS = {
 
 
 def abdomen(random: RandomFields, centre_mm: Sequence[float] = (0, 0, 0)) -> tuple[Tensor, Tensor]:
-    """HU and the liver's mask, both (X, Y, Z), on the grid of `random`, centred on `centre_mm` in the body."""
+    """HU and labels (1 liver, 2 tumour) on the grid of `random`, centred on `centre_mm` in the body."""
     rng = random.rng
     position = random.coordinates_mm() + torch.tensor(centre_mm).view(3, 1, 1, 1)
     position = position * torch.tensor(rng.uniform(0.93, 1.1, (3, 1, 1, 1))).float()
@@ -61,14 +61,15 @@ def abdomen(random: RandomFields, centre_mm: Sequence[float] = (0, 0, 0)) -> tup
     paint(liver, random.uniform(90, 125) + 3 * random.smooth(6))
     vessels = 1.5 + random.smooth(12) - torch.hypot(random.distance_to_sheets(9), random.distance_to_sheets(9))
     paint(torch.minimum(vessels, liver - 5), 170.0)
-    paint(torch.minimum(depth((85, 15, 12), (11, 11, 11), 0.2), liver), 65.0)
+    tumour = torch.minimum(depth((85, 15, 12), (11, 11, 11), 0.2), liver)
+    paint(tumour, 65.0)
 
     ribs = torch.minimum(4 - (trunk - fat_mm - 7).abs(), 5 - ((z + 0.45 * y) % 30 - 15).abs())
     paint(torch.minimum(ribs, z + 75 - 0.4 * y), 650.0)
     vertebra = torch.maximum(depth((0, -55, 0), (21, 18, 1e5)), depth((0, -90, 0), (7, 16, 1e5)))
     paint(vertebra, 600.0)
     paint(vertebra - 2, 190 + 25 * random.smooth(1.2))
-    return hu, liver > 0
+    return hu, (liver > 0).byte() + (tumour > 0)
 
 
 def centred_affine(shape: Sequence[int], spacing_mm: Sequence[float]) -> np.ndarray:

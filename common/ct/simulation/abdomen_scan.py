@@ -20,12 +20,12 @@ def low_dose_slices(seed: int) -> tuple[Tensor, Tensor, np.ndarray]:
 
 
 def liver_scan(seed: int) -> tuple[Tensor, Tensor, np.ndarray]:
-    """A scan from the heart to below the kidneys (192, 144, 96), the liver's mask, and their affine."""
+    """A scan from the heart to below the kidneys (192, 144, 96), its labels of liver and tumour, and their affine."""
     shape, spacing_mm = (192, 144, 96), (2.0, 2.0, 3.0)
     random = RandomFields(shape, spacing_mm, np.random.default_rng(seed))
-    hu, liver = abdomen(random, centre_mm=(0, 0, -10))
+    hu, labels = abdomen(random, centre_mm=(0, 0, -10))
     return (
         (gaussian(hu, 0.8, spacing_mm) + 8 * random.white()).round().short(),
-        liver,
+        labels,
         centred_affine(shape, spacing_mm),
     )

@@ -1,1 +1,1 @@
-"""Parsing DICOM. Only `stack` may be imported where pydicom 3 is missing, as under MONAI Label."""
+"""Parsing DICOM. Only `stack` and `facts` may be imported where pydicom 3 is missing, as under MONAI Label."""

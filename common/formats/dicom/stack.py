@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,15 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 SAME_PLACE_MM = 0.01
 _ON_GRID_MM = 0.1
 _LARGEST_GAP_MM, _LARGEST_GAP_IN_STEPS = 10.5, 2.5
+
+
+class Owners(NamedTuple):
+    """What a slice says that it belongs to. An anonymiser may have made any of it constant, or new for each file."""
+
+    patient_id: str
+    study_uid: str
+    frame_of_reference_uid: str
+    series_uid: str
 
 
 @dataclass(frozen=True)
@@ -27,11 +37,18 @@ class Slice:
     slope: float
     intercept: float
     states_intercept: bool
-    series_uid: str
+    reformatted: bool  # by its ImageType
+    acquisition_number: int | None
+    says_hu: bool  # False where its RescaleType leaves the unit open
+    sop_class_uid: str
+    sop_instance_uid: str
+    multi_frame: bool
     series_number: int | None
-    context: tuple[str, ...]  # patient, study and frame of reference, which no two scans' slices may mix
-    acquisition: tuple[str, ...]
     instance_number: int
+    time_s: float | None  # of its acquisition
+    owners: Owners
+    person: tuple[str, ...]  # facts of the patient and the study
+    acquisition: tuple[str, ...]  # facts of the exposure and the reconstruction
 
     @property
     def normal_lps(self) -> np.ndarray:
@@ -55,9 +72,17 @@ class DicomStack:
         return list(dict.fromkeys(piece.file for piece in self.slices))
 
     @property
+    def header_file(self) -> Path:
+        return self.slices[0].file
+
+    @property
+    def patient_id(self) -> str:
+        return self.slices[0].owners.patient_id
+
+    @property
     def calibrated(self) -> bool:
         """Whether the headers vouch for HU. An intercept of 0 is also what a converter writes when it knows none."""
-        return all(piece.intercept != 0 for piece in self.slices)
+        return all(piece.intercept != 0 and piece.says_hu for piece in self.slices)
 
     @property
     def positions_lps(self) -> np.ndarray:

@@ -38,7 +38,9 @@ def cases(data):
     return {name: {**case, "path": data / "formats" / case["input"]} for name, case in recorded.items()}
 
 
-@pytest.fixture(scope="module", params=DENOISERS)
+@pytest.fixture(
+    scope="module", params=["edgan", *(pytest.param(name, marks=pytest.mark.thorough) for name in DENOISERS[:2])]
+)
 def written(data, tmp_path_factory, request):
     """Each source stack, with the folder that its denoised series went to."""
     output_dir = tmp_path_factory.mktemp("denoised")

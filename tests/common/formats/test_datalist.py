@@ -65,3 +65,38 @@ def test_evaluation_takes_the_held_out_cases_unless_told_otherwise(read, tmp_pat
     assert read_split(tmp_path / "list.csv", "training", []) == splits["training"]
     with pytest.raises(Refusal, match="no cases under 'test'"):
         read_split(tmp_path / "list.csv", "test", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("list.csv", TABLE.replace("split", word)) for word in ("set", "Subset", "partition", "used for")),
+        *(("list.csv", TABLE.replace("patient", word)) for word in ("patient_id", "PatientID", "Subject ID")),
+        *(("list.csv", TABLE.replace("label", word)) for word in ("labels", "Segmentation")),
+        *(("list.json", json.dumps(LISTED).replace("validation", word)) for word in ("val", "Valid")),
+        ("list.json", json.dumps([*LISTED["training"], LISTED["validation"][0] | {"split": "val"}])),
+    ],
+)
+def test_what_plainly_means_split_patient_or_label_is_honoured(read, name, text):
+    assert read(name, text) == read("clean.json", json.dumps(LISTED))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TABLE.replace(",1,", ",Smith,").replace(",2,", ",smith ,"), "by patient"),
+        (TABLE.replace(",1,", ",007,").replace(",2,", ",7,"), "by patient"),
+        (TABLE.replace(",2,", ",,"), "no 'patient'"),
+        (TABLE.replace("weight", "subject"), "both 'patient' and 'subject'"),
+        (TABLE.replace("split", "fold").replace("validation", "1"), "the split '1'"),
+        ("image,label,split\nv1/p01.nii,a,train\nv2/p01.nii,b,test\n", "by patient"),
+    ],
+)
+def test_a_list_that_could_leak_is_refused(read, text, cause):
+    with pytest.raises(Refusal, match=cause):
+        read("list.csv", text)
+
+
+def test_any_other_column_is_named_once(read, capsys):
+    assert "age" not in read("list.csv", TABLE.replace("weight", "age"))["training"][0]
+    assert capsys.readouterr().out.count("age.") == 1

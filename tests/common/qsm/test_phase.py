@@ -5,16 +5,20 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import binary_erosion
 
+from common.catalogue import bundle_path
 from common.ct.mask_scores import dice
 from common.filters.random_fields import RandomFields
 from common.physics.closed_form import cosmos, tkd
 from common.physics.dipole import forward_field
 from common.physics.medi import medi
-from common.qsm.background import vsharp
-from common.qsm.brain_mask import brain_mask, with_good_phase
-from common.qsm.phase import fit_frequency, phase_quality, unwrap_echoes, wrapped
+from common.qsm.background import remove_background
+from common.qsm.brain_mask import BrainNet, brain_mask
+from common.qsm.phase import GOOD_PHASE, fit_frequency, phase_quality, unwrap_echoes, wrapped
 from common.qsm.scores import nrmse
+from common.qsm.total_field import usable_part
+from common.running.weights import load_weights
 
 ISOTROPIC = (1, 1, 1)
 
@@ -40,7 +44,8 @@ def test_the_frequency_comes_back_whatever_the_echo_spacing_offset_or_readout(st
         fit_frequency(unwrap_echoes(phases, magnitudes, times, mask), magnitudes, times, mask, ISOTROPIC) - frequency
     )
     # What is constant or linear in space goes with the background field.
-    assert float(vsharp(error, mask, ISOTROPIC)[0].abs().max()) < (30 if bipolar else 0.05)
+    tissue = remove_background(error, mask, mask, ISOTROPIC, (0, 0, 1))[torch.from_numpy(binary_erosion(mask))]
+    assert float(tissue.abs().max()) < (30 if bipolar else 0.05)
 
 
 def test_unwrapping_adds_nothing_but_turns():
@@ -69,14 +74,16 @@ def test_weak_late_echoes_count_for_little():
 
 
 @pytest.mark.parametrize("spacing", [ISOTROPIC, (0.7, 0.7, 2), (1, 1.2, 5)])
-def test_vsharp_takes_away_a_harmonic_field_and_one_voxel_of_the_mask(spacing):
+def test_background_removal_takes_away_a_shim_and_sources_outside_the_mask(spacing):
     random = fields([round(64 / step) for step in spacing], spacing)
     (x, y, z), mask = random.coordinates_mm(), radius(random) < 28
     local = forward_field(0.1 * (radius(random) < 8), spacing)
-    removed, kept = vsharp(local + 1e-3 * (2 * z * z - x * x - y * y) + 0.05 * x + 3, mask, spacing)
-    assert nrmse(removed, local, kept) < 20
-    assert kept[radius(random) < 27.9 - max(spacing)].all()
-    assert not kept[~mask].any()
+    sinus = forward_field(2.0 * ((x - 26) ** 2 + (y - 26) ** 2 + z**2 < 16), spacing)
+    total = local + 1e-3 * (2 * z * z - x * x - y * y) + 0.05 * x + 3
+    removed = remove_background(total, mask, mask, spacing, (0, 0, 1))
+    assert nrmse(removed, local, radius(random) < 28 - max(spacing)) < 20
+    assert not removed[~mask].any()
+    assert remove_background(sinus, mask, mask, spacing, (0, 0, 1))[mask].std() < 0.2 * sinus[mask].std()
 
 
 def test_cosmos_and_medi_leave_fewer_streaks_than_tkd():
@@ -98,7 +105,9 @@ def test_the_brain_mask_leaves_out_a_scalp_that_a_nerve_joins_to_it():
         (distance < 48) | ((distance > 54) & (distance < 60)) | ((torch.hypot(y, z) < 3) & (x > 0) & (distance < 60))
     )
     magnitude = (signal * (1 + x / 150) * (1 - 0.9 * (distance < 8)) + 0.03 * random.white()).abs()
-    mask = brain_mask(magnitude, (2, 2, 2))
+    network = BrainNet().eval()
+    load_weights(network, bundle_path("marcnn") / "models" / "brain_mask.pt")
+    mask = brain_mask(network, magnitude, np.diag([2.0, 2, 2, 1]))
     assert dice(mask, distance < 48) > 0.97
     assert not mask[distance > 54].any()
     assert mask[distance < 8].all()
@@ -108,6 +117,6 @@ def test_noisy_phase_leaves_the_mask_at_its_surface_but_not_within():
     random = fields((48, 48, 48))
     x, distance = random.coordinates_mm()[0], radius(random)
     phase = torch.where((x > 14) | (distance < 4), 9 * random.white(), 0.9 * x)
-    mask = with_good_phase(distance < 21, phase_quality(wrapped(phase)))
+    mask = usable_part(distance < 21, phase_quality(wrapped(phase)) > GOOD_PHASE, (3, 3, 3))
     assert not mask[x > 16].any()
     assert mask[(distance < 21) & (x < 12)].all()

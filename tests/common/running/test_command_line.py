@@ -41,9 +41,13 @@ def test_segmenting_a_nifti_imports_no_dicom_writer_or_decoder(tmp_path):
     script = (
         f"import sys, monai.bundle;"
         f"monai.bundle.run(config_file={configs('hccfcn', 'inference')}, dataset_dir='a.nii.gz');"
-        "print([name for name in sys.modules if name == 'highdicom' or name.startswith('common.io.dicom.')])"
+        "print([name for name in sorted(sys.modules) "
+        "if name == 'highdicom' or name.startswith('common.') and '.dicom.' in name])"
     )
-    assert python("-c", script, cwd=tmp_path).stdout.splitlines()[-1] == "['common.formats.dicom.stack']"
+    assert (
+        python("-c", script, cwd=tmp_path).stdout.splitlines()[-1]
+        == "['common.formats.dicom.facts', 'common.formats.dicom.stack']"
+    )
 
 
 def test_help_lists_each_bundles_options_without_importing_torch(tmp_path):

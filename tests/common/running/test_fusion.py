@@ -1,4 +1,3 @@
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,14 +22,11 @@ def network(last):
 def test_a_fused_network_computes_the_same_at_any_size(batch, x, y, last):
     plain, image = network(last), torch.randn(batch, 2, x, y)
     with torch.no_grad():
-        assert torch.allclose(AutocastInferer("float32")(image, fused(plain, CPU, "float32")), plain(image), atol=1e-5)
+        assert torch.allclose(AutocastInferer("float32")(image, fused(plain, CPU)), plain(image), atol=1e-5)
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="nothing is fused without oneDNN")
-def test_only_what_cannot_be_fused_is_left():
-    left = [type(layer) for layer in fused(network(nn.Conv2d), CPU, "float32")]
-    assert len(left) == 5
-    assert left[1:3] == [nn.Conv2d, nn.ReLU]
+def test_a_batch_norm_is_folded_into_its_convolution():
+    assert nn.BatchNorm2d not in map(type, fused(network(nn.Conv2d), CPU))
 
 
 def test_mirrored_runs_are_turned_back_and_weigh_alike():

@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from common.ct.simulation.abdomen_scan import liver_scan
-from common.qsm.simulation.brain_scan import simulate_brain
-from support import BUNDLES, ROOT, python, report, result, run_bundle, save, small_ct
+from support import BUNDLES, ROOT, abdomen_scan, coarse_brain, python, report, result, run_bundle, save, small_ct
 
 TORCHRUN = ("-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0")
 # One program trains all five, to pay for the imports once. Each rank saves what it ends with.
@@ -40,8 +38,8 @@ except Refusal as refusal:
 
 
 def test_every_bundle_trains_on_two_ranks_that_see_other_patches_and_end_alike(tmp_path):
-    hu, liver, affine = liver_scan(5)
-    brain, box = simulate_brain(7, (2.0, 2.0, 2.0)), np.s_[100:180, 50:130, 50:80]
+    hu, liver, affine = abdomen_scan()
+    brain, box = coarse_brain(), np.s_[100:180, 50:130, 50:80]
     save(tmp_path / "ct" / "a.nii", small_ct((64, 64, 2)))
     save(tmp_path / "liver" / "a.nii", hu[box], affine)
     save(tmp_path / "liver" / "a_label.nii", liver[box].byte(), affine)

@@ -2,6 +2,8 @@
 
 import errno
 import shutil
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from filelock import FileLock
 
 from common import Refusal
 from common.denoising import writer
-from support import ROOT, report, result, run_bundle, run_despite_refusals, save, small_ct
+from common.formats.dicom.parsing import lenient
+from common.running.workflow import describe_settings, guard_run
+from support import ROOT, report, result, run_bundle, run_despite_refusals, save, small_ct, workflow, write_series
 
 
 @pytest.fixture
@@ -34,7 +38,7 @@ def statuses(cases):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and path.name != "report.json"}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and "denoised" in path.name}
 
 
 def test_the_report_describes_each_case(scans, out):
@@ -173,3 +177,40 @@ def test_an_empty_or_missing_folder_is_refused(tmp_path, out):
         denoise(out, tmp_path)
     with pytest.raises(Refusal, match="no such file"):
         denoise(out, tmp_path / "missing")
+
+
+def test_bfloat16_is_refused_in_a_line_where_the_machine_lacks_it(scans, out, monkeypatch):
+    monkeypatch.setattr("common.running.hardware.has_bfloat16", lambda _: False)
+    with pytest.raises(Refusal, match=r"^--precision is bfloat16, which this \w+ lacks[^\n]*$"):
+        denoise(out, scans, precision="bfloat16")
+    denoise(out, scans)
+    assert report(out)["precision"] == "float32"
+
+
+def test_the_guards_fail_loudly_when_no_workflow_is_found():
+    with pytest.raises(Refusal, match="No ConfigParser"):
+        describe_settings(["inferer"])
+    with pytest.raises(Refusal, match="No ConfigWorkflow"):
+        guard_run(["inference.json"], [])
+
+
+def test_moving_a_class_to_another_module_changes_no_digest(scans, out):
+    denoise(out, scans)
+    moved = {"writer#_target_": "common.elsewhere.DenoisedWriter"}
+    parser = workflow("mdcnn", "inference", **moved).parser
+    settings = parser.get_parsed_content("evaluator#settings")
+    assert settings.digest == report(out)["settings"]["config_sha256"]
+
+
+def test_a_call_from_python_leaves_the_allocator_and_the_warnings_alone(tmp_path, out, monkeypatch):
+    write_series(tmp_path / "series", small_ct())
+    monkeypatch.setattr("common.running.workflow.keep_freed_memory", pytest.fail)
+    denoise(out, tmp_path / "series")
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        before = list(warnings.filters)
+        with lenient(), ThreadPoolExecutor(1) as other_thread:
+            warnings.warn("ours", stacklevel=1)
+            other_thread.submit(warnings.warn, "theirs").result()
+        assert warnings.filters == before
+    assert [str(warning.message) for warning in heard] == ["theirs"]

@@ -9,7 +9,7 @@ import time
 import nibabel
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from isal import igzip
 from pydicom import dcmread
@@ -48,6 +48,7 @@ SPOILT_TAGS = {
     "ImageType": [None],
     "Modality": [None],
 }
+NEEDLESS_TAGS = ("SliceThickness", "SeriesNumber", "SOPInstanceUID", "SeriesInstanceUID", "ImageType", "Modality")
 grids = st.tuples(
     st.tuples(st.integers(1, 40), st.integers(1, 40), st.integers(1, 12)),
     st.tuples(*[st.floats(0.2, 8)] * 3),
@@ -64,6 +65,7 @@ def affine_of(spacing, angles, handedness):
 @pytest.mark.parametrize("bundle", ["mdcnn", "hccfcn", "marcnn"])
 @settings(max_examples=12)
 @given(grid=grids)
+@example(grid=((23, 30, 9), (0.9, 1.4, 3.0), (20, -100, 45), -1))
 def test_any_grid_comes_back_as_it_went_in_or_is_refused(tmp_path_factory, bundle, grid):
     folder, shape, affine = tmp_path_factory.mktemp("grid"), grid[0], affine_of(*grid[1:])
     if bundle == "marcnn":
@@ -74,6 +76,8 @@ def test_any_grid_comes_back_as_it_went_in_or_is_refused(tmp_path_factory, bundl
         inputs = {"dataset_dir": save(folder / "a.nii", small_ct(shape), affine)}
     (case,) = run_despite_refusals(bundle, folder / "out", **inputs)
     assert case["status"] in ("ok", "refused"), case["message"]
+    # Only a grid too small to hold a body, or a brain of eight slices, is cause to refuse.
+    assert case["status"] == "ok" or min(shape if bundle == "marcnn" else shape[:2]) < 8, case["message"]
     if case["status"] == "ok":
         written = result(folder / "out", case)
         assert written.shape == tuple(shape)
@@ -92,8 +96,9 @@ def test_a_spoilt_header_gives_the_right_values_or_a_refusal(tmp_path, spoilt, s
             delattr(dataset, keyword) if value is None else setattr(dataset, keyword, value)
             dataset.save_as(file)
     for case in run_despite_refusals("mdcnn", tmp_path / "out", dataset_dir=tmp_path / "scans", strength=0):
-        with subtests.test(str(changes[int(case["input"].removeprefix(f"{tmp_path}/scans/")[:2])])):
-            assert case["status"] != "failed", case["message"]
+        change = changes[int(case["input"].removeprefix(f"{tmp_path}/scans/")[:2])]
+        with subtests.test(str(change)):
+            assert case["status"] == "ok" if change[0] in NEEDLESS_TAGS else case["status"] != "failed", case["message"]
             if case["status"] == "ok":
                 for written in np.moveaxis(read_ct(tmp_path / "out" / case["output"]).values, 2, 0):
                     assert any(np.array_equal(written, source) for source in np.moveaxis(small_ct(), 2, 0))

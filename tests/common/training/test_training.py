@@ -1,5 +1,7 @@
+import copy
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,10 +10,11 @@ from ignite.engine import Events
 from monai.transforms import Compose
 
 from common import Refusal
+from common.running.evaluator import CaseEvaluator
 from common.training.muon import orthogonalised
 from common.training.patches import PatchDataset
 from common.training.steps import one_cycle
-from support import run_bundle, save, small_ct, workflow
+from support import ROOT, run_bundle, save, small_ct, workflow
 
 SHORT = {"epochs": 3, "steps_per_epoch": 4, "batch_size": 4, "patch_size": 16, "val_interval": 3, "shares#phantom": 0}
 
@@ -34,7 +37,6 @@ def training(datalist, output_dir, **options):
 def test_an_interrupted_run_resumes_to_the_same_weights(datalist, tmp_path):
     training(datalist, tmp_path / "whole").run()
     broken = training(datalist, tmp_path / "broken")
-    torch.manual_seed(0)  # Asking for the trainer builds the network before the run can seed it.
 
     @broken.trainer.on(Events.ITERATION_COMPLETED(once=6))
     def interrupt():
@@ -136,3 +138,51 @@ def test_a_run_is_not_resumed_on_other_cases(datalist, tmp_path):
 def test_a_schedule_that_is_no_number_is_refused(datalist, tmp_path, options):
     with pytest.raises(Refusal, match=f"--{next(iter(options))} is"):
         training(datalist, tmp_path / "run", **options).run()
+
+
+@pytest.mark.parametrize("change", ["label", "image", "initial_weights", "loss"])
+def test_a_run_is_not_resumed_once_anything_that_decides_it_has_changed(datalist, tmp_path, change):
+    start = shutil.copy(ROOT / "bundles/mdcnn/models/model.pt", tmp_path / "start.pt")
+    training(datalist, tmp_path / "run", initial_weights=start, epochs=1).run()
+    if change == "initial_weights":
+        torch.save({key: 0.9 * value for key, value in torch.load(start).items()}, start)
+    elif change != "loss":
+        save(tmp_path / "scans" / ("a_full.nii" if change == "label" else "c.nii"), small_ct((64, 64, 2), 9))
+    options = {"loss#loss#coarse_weight": 1} if change == "loss" else {}
+    with pytest.raises(Refusal, match="belongs to a run with another"):
+        training(datalist, tmp_path / "run", initial_weights=start, epochs=1, **options).run()
+
+
+def test_a_run_resumes_however_its_paths_are_typed(datalist, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for typed in (datalist, "./list.json"):
+        training(typed, tmp_path / "run", epochs=1).run()
+    printed = capsys.readouterr().out
+    assert "Resuming" in printed
+    assert "Training on 2 scans of 2 patients. Held out for validation: scans/b_low.nii" in printed
+
+
+def test_training_never_replaces_the_users_datalist(datalist, tmp_path):
+    (tmp_path / "split.csv").write_text("image\nscans/c.nii\n")
+    with pytest.raises(Refusal, match=r"already holds a split\.csv"):
+        training(tmp_path / "split.csv", tmp_path).run()
+    assert (tmp_path / "split.csv").read_text() == "image\nscans/c.nii\n"
+
+
+@pytest.mark.parametrize(("scores", "best"), [((30, 28, 29), 0), ((30, 32, 31), 1), ((30, 29, 31), 2)])
+def test_the_weights_are_the_best_that_were_validated(datalist, tmp_path, monkeypatch, capsys, scores, best):
+    validated = []
+
+    def validate(evaluator):
+        validated.append(copy.deepcopy(evaluator.network.state_dict()))
+        evaluator.state.metrics = {"psnr_db": scores[len(validated) - 1]}
+
+    monkeypatch.setattr(CaseEvaluator, "run", validate)
+    start = ROOT / "bundles/mdcnn/models/model.pt"
+    training(datalist, tmp_path / "run", initial_weights=start, epochs=2, val_interval=1).run()
+    kept = torch.load(tmp_path / "run" / "model.pt")
+    assert [all(map(torch.equal, kept.values(), state.values())) for state in validated] == [
+        at == best for at in range(3)
+    ]
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert ("no gain" in last, "--weights" in last) == (best == 0, best > 0)

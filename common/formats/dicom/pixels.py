@@ -12,7 +12,7 @@ from ...case import Volume
 from ...errors import Refusal
 from ..volume import check_affine, check_size
 from .codecs import plugin_for
-from .headers import DamagedFile, lenient, read_dataset
+from .parsing import DamagedFile, lenient, read_dataset
 from .stack import DicomStack, Slice
 
 _INT16 = np.iinfo(np.int16)
@@ -34,9 +34,9 @@ def _stored_values(piece: Slice, dataset: Dataset) -> np.ndarray:
     except NotImplementedError:
         raise Refusal(f"{piece.file} is compressed in a way that cannot be read. Export it uncompressed.") from None
     try:
-        # pydicom takes any surplus for padding, but a row or more of it means that the matrix is wrong.
-        surplus = 0 if syntax.is_compressed else len(dataset.PixelData) - get_expected_length(dataset)
-        if surplus < 2 * min(piece.shape):
+        # pydicom takes any surplus for padding, but a row or more that is not blank means that the matrix is wrong.
+        surplus = b"" if syntax.is_compressed else dataset.PixelData[get_expected_length(dataset) :]
+        if len(surplus) < 2 * min(piece.shape) or not surplus.strip(b"\x00"):
             return pixel_array(dataset, index=piece.frame, decoding_plugin=plugin_for(syntax))
     except MemoryError:
         raise
