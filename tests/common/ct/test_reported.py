@@ -82,7 +82,9 @@ def test_whatever_is_read_gives_a_valid_series_and_a_valid_seg(data, answers, tm
             }
             assert len(referred) == len(stack.files)
             assert referred >= {dcmread(file).SOPInstanceUID for file in stack.files}
-            assert not dciodvfy_errors(tmp_path / "seg.dcm")
+            # A SEG must repeat its source's study and frame UIDs, even where an anonymiser made them equal.
+            equal_uids = {error for error in dciodvfy_errors(stack.files[0]) if "UID has same value as" in error}
+            assert not dciodvfy_errors(tmp_path / "seg.dcm") - equal_uids
             series = tmp_path / name / copied(tmp_path / name, data / "reported" / name)[0]["output"]
             assert not dciodvfy_errors(series / "00001.dcm") - dciodvfy_errors(stack.files[0])
 
