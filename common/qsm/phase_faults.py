@@ -1,5 +1,6 @@
 """Recognising phase that would give a wrong map. Phases are (echoes, X, Y, Z) in radians, and masks (X, Y, Z)."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .phase import fit_line, smooth_phase, wrapped
+
+_STEEPEST_RAD = 1.5  # Beyond it, a later echo may hide a turn between two voxels.
 
 
 def _pairs(mask: Tensor, axis: int) -> Tensor:
@@ -27,10 +30,22 @@ def broad_share(phase: Tensor, mask: Tensor, spacing_mm: Sequence[float], scale_
     return float(smooth_phase(centred, mask, scale_mm, spacing_mm)[mask].std() / centred[mask].std())
 
 
+def _wraps_with_a_middle(phase: Tensor, mask: Tensor) -> int:
+    """How many voxels of `mask` lie far from a wrap in value, and between its two sides in place."""
+    high, low, middle, count = phase > 2, phase < -2, mask & (phase.abs() < 2), 0
+    for axis, span in itertools.product(range(3), (2, 3)):
+        length = phase.shape[axis] - span
+        before, after = ([side.narrow(axis, start, length) for side in (high, low)] for start in (0, span))
+        across = (before[0] & after[1]) | (before[1] & after[0])
+        count += int((middle.narrow(axis, 1, length) & across).count_nonzero())
+    return count
+
+
 def blurred_wraps(phase: Tensor, mask: Tensor) -> float:
     """The share of the wraps of `phase` (X, Y, Z) that pass through values in between, as interpolation makes them.
 
-    Noise makes such steps at any phase, so those that lie as far from a wrap as can be are taken off.
+    Noise makes such steps at any phase, so those that lie as far from a wrap as can be are taken off. The edge of a
+    strong source makes them too, but has no wrap behind it.
     """
     phase, sharp, excess = wrapped(phase), 0, 0
     for axis in range(3):
@@ -43,6 +58,7 @@ def blurred_wraps(phase: Tensor, mask: Tensor) -> float:
         sharp += int((~between).sum())
         excess += int((between & (torch.maximum(one, other) > math.pi - 0.4)).sum())
         excess -= int((between & (torch.minimum(one, other) < 0.4)).sum())
+    excess = min(excess, 2 * _wraps_with_a_middle(phase, mask))
     return excess / max(excess + sharp, 0.002 * int(mask.sum()), 1)
 
 
@@ -63,13 +79,17 @@ def implied_times(phases: Tensor, mask: Tensor, block: list[int]) -> tuple[list[
     """
     bends = []
     for axis in range(3):
-        slopes = wrapped(phases.diff(dim=1 + axis)).mul_(inside := _pairs(mask, axis))
+        slopes = wrapped(phases.diff(dim=1 + axis))
+        slopes.mul_(inside := _pairs(mask, axis) & (slopes.abs().amax(0) < _STEEPEST_RAD))
         if min(inside.shape[other] // block[other] for other in range(3)) < 2:
             return [], 0.0
         whole = _pairs(nn.functional.avg_pool3d(inside[None].float(), block)[0] > 0.99, axis)
         bends.append(nn.functional.avg_pool3d(slopes, block).diff(dim=1 + axis)[:, whole])
     bend = torch.cat(bends, dim=1)
     if bend.shape[1] < 200:
+        return [], 0.0
+    # Two steps share an echo's noise, which alone correlates them by -0.5.
+    if len(bend) > 2 and not torch.corrcoef(torch.stack([bend[1] - bend[0], bend[-1] - bend[1]]))[0, 1].abs() > 0.7:
         return [], 0.0
     # The last echo has the least noise against its signal, and so serves to weigh the others.
     times = bend @ (bend[-1] - bend[0]) if len(bend) > 2 else bend @ bend[1]

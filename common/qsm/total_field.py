@@ -15,7 +15,7 @@ from .brain_mask import largest_piece
 from .echoes import Echoes
 
 # Of the step between echoes, and of the last echo. A head's raw phase has 0.7 or more, and filtered phase far less.
-_LEAST_BROAD_SHARES, _BROAD_MM = (0.4, 0.6), 16.0
+_LEAST_BROAD_SHARES, _LEAST_COIL_SHARE, _BROAD_MM = (0.4, 0.6), 0.2, 16.0
 _MOST_BLURRED_WRAPS = 0.12
 _LEAST_OFFSET_RAD = 0.25
 _TIME_TOLERANCE, _LEAD_TOLERANCE = 0.06, 0.3
@@ -139,12 +139,18 @@ def _runs_deep(torn: Tensor, mask: Tensor, spacing_mm: Sequence[float]) -> bool:
     return bool((gaussian(mask.float(), 12, spacing_mm)[torn] > 0.97).float().mean() > 0.05)
 
 
+def _is_filtered(echoes: Echoes, brain: Tensor, spacing_mm: Sequence[float]) -> bool:
+    """A well-shimmed phantom has no background field either. But it keeps the coils' phase, which the step lacks."""
+    step, last, first = (
+        phase_faults.broad_share(part, brain, spacing_mm, _BROAD_MM)
+        for part in (_step(echoes), echoes.phases[-1], echoes.phases[0])
+    )
+    return step < _LEAST_BROAD_SHARES[0] and last < _LEAST_BROAD_SHARES[1] and first < max(3 * step, _LEAST_COIL_SHARE)
+
+
 def total_field(path: str, echoes: Echoes, brain: Tensor, spacing_mm: Sequence[float]) -> TotalField:
     """`path` names the scan in a refusal."""
-    broad = [
-        phase_faults.broad_share(part, brain, spacing_mm, _BROAD_MM) for part in (_step(echoes), echoes.phases[-1])
-    ]
-    if broad[0] < _LEAST_BROAD_SHARES[0] and broad[1] < _LEAST_BROAD_SHARES[1]:
+    if _is_filtered(echoes, brain, spacing_mm):
         raise Refusal(
             f"{path} has no background field, so it is filtered SWI phase, noise or a tissue field. "
             "Export the unfiltered phase, or give a tissue field as --field."
