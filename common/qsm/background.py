@@ -13,7 +13,8 @@ from ..physics.dipole import dipole_kernel, from_spectrum, padded_shape, to_spec
 _MARGIN_MM, _NEAR_MM, _NEAR_WEIGHT = 8, 3.0, 0.2
 _FEWEST_STEPS, _STEPS, _LEAST_GAIN = 6, (30, 8), 0.015
 _COIL_DEGREE = 5
-_ROUGH_MAP_WEIGHTS, _FAINT_DEVIATIONS = (0.012, 0.006), 1.3
+# The gain makes up for what the weights take off a source.
+_ROUGH_MAP_WEIGHTS, _ROUGH_MAP_GAIN, _FAINT_DEVIATIONS = (0.012, 0.006), 1.25, 1.3
 
 
 def _shim_remover(mask: Tensor, spacing_mm: Sequence[float]) -> Callable[[Tensor], Tensor]:
@@ -105,5 +106,5 @@ def remove_background(
     residual = unexplained(residual, _STEPS[0])
     rough = closed_form_l2(residual * inside, spacing_mm, b0_direction, [_ROUGH_MAP_WEIGHTS])[0] * inside
     faint = (_FAINT_DEVIATIONS * rough[inside > 0].std()).clamp(min=1e-6)
-    own = field_of(rough * (1 - 1 / (1 + (rough / faint) ** 4)))
+    own = field_of(_ROUGH_MAP_GAIN * rough * (1 - 1 / (1 + (rough / faint) ** 4)))
     return (own + unexplained(residual - own, _STEPS[1]))[: size[0], : size[1], : size[2]] * mask
