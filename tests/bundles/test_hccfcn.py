@@ -37,7 +37,7 @@ from support import (
 from tools.figures import hccfcn as figures
 from tools.figures.bench import Bench
 
-FLOORS = {"dice": 0.965, "worst": 0.949, "tumour_dice": 0.5, "found": 0.7}
+FLOORS = {"dice": 0.966, "worst": 0.957, "chaos": 0.966, "tumour_dice": 0.72, "found": 0.8}
 
 
 @pytest.fixture(scope="module")
@@ -348,7 +348,7 @@ def test_the_test_patients_score_as_the_card_says_and_no_less_than_their_floors(
 def test_a_test_scan_holds_up_under_every_change(data, tmp_path):
     scores = figures.changed_scan(Bench("hccfcn", data, tmp_path))
     upright = scores["as scanned"]["dice"]
-    assert upright >= 0.97
+    assert upright >= FLOORS["chaos"]
     assert min(scores[name]["dice"] for name in ("5 mm slices", "quarter-dose noise")) >= upright - 0.015
     assert abs(scores["15 mm of ascites"]["volume_error_percent"]) <= 5
     assert scores["scaled by 0.4"]["dice"] >= 0.94

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from common.filters.resampling import WorkingGrid
-from common.geometry import Reorientation
+from common.geometry import Reorientation, spacing_of
 from hccfcn_network import scaled
 
 VOXEL_MM, STRIDE = 8.0, 8
@@ -21,8 +21,9 @@ TURNS = [
 ]
 _CELL_ML = (VOXEL_MM * STRIDE) ** 3 / 1000
 _MOST_VOXELS = 1 << 21
-_SMALL_BODY, _CLOSER_LOOK = 0.76, 2.0
-_PLAIN_LIVER_ML, _THINNEST_MM = 600, 100
+_SMALL_BODY, _TINY_BODY, _CLOSER_LOOK = 0.68, 0.52, 2.0
+# The tip of a large liver looks like the whole of a small one, so a scan too short for a liver needs more proof.
+_PLAIN_LIVER_ML, _THINNEST_MM, _LIVERS_HEIGHT_MM = 600, 100, 180
 # The header is overruled when another posture is likelier by this many nats, which depends on the liver in view.
 _SEEN_ML, _HEADER_TRUST = (200, 900), (6.0, 1.0)
 
@@ -111,7 +112,8 @@ def find_posture(network: PostureNet, hu: Tensor, affine_ras: np.ndarray) -> Pos
     if look.liver_ml < _PLAIN_LIVER_ML or look.size < _SMALL_BODY:
         closer = _look(network, hu, affine_ras, _CLOSER_LOOK)
         closer = _look(network, hu, affine_ras, 1 / closer.size) if closer.size < 1 else closer
-        if closer.liver_ml > _PLAIN_LIVER_ML and closer.size < _SMALL_BODY:
+        whole = min(np.multiply(hu.shape, spacing_of(affine_ras))) > _LIVERS_HEIGHT_MM * closer.size
+        if closer.liver_ml > _PLAIN_LIVER_ML and closer.size < (_SMALL_BODY if whole else _TINY_BODY):
             look, zoom = closer, round(1 / closer.size, 1)
     lead = look.likelihoods.max() - look.likelihoods[0]
     overruled = look.liver_ml > _SEEN_ML[0] and lead > np.interp(look.liver_ml, _SEEN_ML, _HEADER_TRUST)
